@@ -1,0 +1,82 @@
+package rpc
+
+import (
+	"net/netip"
+
+	"github.com/nfsrdmad/nfsrdmad/xdr"
+)
+
+// A Peer is the far end of one connection to a server.
+type Peer struct {
+	Addr netip.AddrPort
+	// RDMA says that the connection is RPC-over-RDMA, where the port proves nothing.
+	RDMA bool
+}
+
+// A Carrier is the side of a server transport that a running call can reach.
+type Carrier interface {
+	// WillBlock moves the connection's other work to another goroutine.
+	WillBlock()
+	// Grow moves reply into a buffer with a capacity of at least size, waiting
+	// for memory if it must. It returns nil if the connection ends first.
+	Grow(reply []byte, size int) []byte
+}
+
+// A Range is a run of bytes in a message.
+type Range struct {
+	Offset, Len int
+}
+
+// A Call is one call on a server. The transport owns it and uses it again, for
+// the same peer, so a procedure keeps no part of it.
+type Call struct {
+	XID, Program, Version, Procedure uint32
+
+	Cred Credential
+	// Args reads the arguments. Its bytes may lie in memory that the peer can
+	// still change: copy whatever is checked before it is used, and leave only
+	// bulk data in place.
+	Args xdr.Decoder
+	// Reply takes the results.
+	Reply xdr.Encoder
+	// Payloads are the ranges of the reply that MarkPayload has marked.
+	Payloads []Range
+
+	Peer    *Peer
+	Carrier Carrier
+
+	// Scratch belongs to the programs. It survives from one use of the Call to
+	// the next, so they can keep working state there and not allocate.
+	Scratch any
+}
+
+// WillBlock announces that the procedure is about to wait, so that other calls
+// on the connection need not.
+func (c *Call) WillBlock() { c.Carrier.WillBlock() }
+
+// Reserve makes room for n more bytes of reply in memory that the transport can
+// send without a copy. A procedure calls it before a large result. It fails if
+// the reply would pass MaxMessage or the connection has ended; the procedure
+// then returns SystemError.
+func (c *Call) Reserve(n int) bool {
+	reply := c.Reply.Bytes()
+	size := len(reply) + xdr.Padded(n)
+	if size <= cap(reply) {
+		return true
+	}
+	if size > MaxMessage {
+		return false
+	}
+	if reply = c.Carrier.Grow(reply, size); reply == nil {
+		return false
+	}
+	c.Reply.Reset(reply)
+	return true
+}
+
+// MarkPayload says that the reply now ends with an item of n bytes, and its pad,
+// that may travel in a Write chunk (RFC 8166 section 3.4.2). Marks pair with the
+// call's Write chunks in order, so an empty item is marked too.
+func (c *Call) MarkPayload(n int) {
+	c.Payloads = append(c.Payloads, Range{c.Reply.Len() - xdr.Padded(n), n})
+}

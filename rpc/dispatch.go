@@ -1,0 +1,161 @@
+package rpc
+
+import (
+	"math"
+	"runtime/debug"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+)
+
+// A Program is one version of an RPC program.
+type Program struct {
+	Number, Version uint32
+	// Procedures is indexed by procedure number.
+	Procedures []Procedure
+}
+
+// A Procedure is one entry of a program.
+type Procedure struct {
+	Name string
+	// Run decodes call.Args and encodes call.Reply. If it returns anything but
+	// Success, what it encoded is dropped.
+	Run    func(call *Call) Status
+	Replay Replay
+}
+
+// A Dispatcher runs calls. One serves every transport, so that a call resent
+// over another connection meets the same reply cache.
+type Dispatcher struct {
+	programs []Program
+	caches   [replayKinds]*replyCache
+	log      logrus.FieldLogger
+}
+
+// NewDispatcher returns a dispatcher for programs.
+func NewDispatcher(log logrus.FieldLogger, programs ...Program) *Dispatcher {
+	d := &Dispatcher{programs: slices.Clone(programs), log: log}
+	d.caches[Remember] = newReplyCache(cacheEntries)
+	d.caches[RememberBriefly] = newReplyCache(cacheEntries)
+	return d
+}
+
+// Dispatch runs the call in message and leaves the whole RPC reply in
+// call.Reply. The transport has set call.Peer and call.Carrier and given
+// call.Reply an empty buffer. Dispatch returns false if message is no RPC call,
+// and so has no reply.
+func (d *Dispatcher) Dispatch(call *Call, message []byte) bool {
+	args := &call.Args
+	args.Reset(message)
+	call.Payloads = call.Payloads[:0]
+	call.XID = args.Uint32()
+	if args.Uint32() != typeCall || args.Err() != nil {
+		return false
+	}
+	procedure, status := d.admit(call)
+	if status != Success {
+		d.encodeHeader(call, status)
+		return true
+	}
+	if procedure.Replay == Rerun {
+		d.run(call, procedure)
+		return true
+	}
+	cache := d.caches[procedure.Replay]
+	if slot, replayed := cache.begin(call); !replayed {
+		status := d.run(call, procedure)
+		cache.finish(slot, call, status == Success)
+	}
+	return true
+}
+
+// admit decodes the call header after the message type and finds the procedure.
+func (d *Dispatcher) admit(call *Call) (*Procedure, Status) {
+	args := &call.Args
+	if args.Uint32() != protocolVersion && args.Err() == nil {
+		return nil, VersionMismatch
+	}
+	call.Program, call.Version, call.Procedure = args.Uint32(), args.Uint32(), args.Uint32()
+	if args.Err() != nil {
+		return nil, GarbageArgs
+	}
+	flavor, body := args.Uint32(), args.Opaque(maxAuthBody)
+	args.Uint32() // neither flavor has a use for the verifier
+	args.Opaque(maxAuthBody)
+	if args.Err() != nil || !call.Cred.decode(flavor, body) {
+		return nil, BadCredential
+	}
+	status := ProgUnavailable
+	for i := range d.programs {
+		switch p := &d.programs[i]; {
+		case p.Number != call.Program:
+		case p.Version != call.Version:
+			status = ProgMismatch
+		case call.Procedure >= uint32(len(p.Procedures)) || p.Procedures[call.Procedure].Run == nil:
+			return nil, ProcUnavailable
+		default:
+			return &p.Procedures[call.Procedure], Success
+		}
+	}
+	return nil, status
+}
+
+// run contains a panic, since a backend may be anybody's code and one bad call
+// should not take every client's mount down.
+func (d *Dispatcher) run(call *Call, procedure *Procedure) (status Status) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			d.log.WithFields(logrus.Fields{"client": call.Peer.Addr, "procedure": procedure.Name}).
+				Errorf("panic: %v\n%s", cause, debug.Stack())
+			status = SystemError
+		}
+		if status != Success {
+			d.encodeHeader(call, status)
+		}
+	}()
+	d.encodeHeader(call, Success)
+	return procedure.Run(call)
+}
+
+// encodeHeader starts the reply afresh (RFC 5531 section 9).
+func (d *Dispatcher) encodeHeader(call *Call, status Status) {
+	e := &call.Reply
+	e.Truncate(0)
+	call.Payloads = call.Payloads[:0]
+	e.Uint32(call.XID)
+	e.Uint32(typeReply)
+	switch status {
+	case VersionMismatch:
+		e.Uint32(replyDenied)
+		e.Uint32(deniedVersion)
+		e.Uint32(protocolVersion)
+		e.Uint32(protocolVersion)
+	case BadCredential:
+		e.Uint32(replyDenied)
+		e.Uint32(deniedAuth)
+		e.Uint32(authBadCredential)
+	case AuthTooWeak:
+		e.Uint32(replyDenied)
+		e.Uint32(deniedAuth)
+		e.Uint32(authTooWeak)
+	default:
+		e.Uint32(replyAccepted)
+		encodeAuthNone(e)
+		e.Uint32(uint32(status))
+		if status == ProgMismatch {
+			lowest, highest := d.versions(call.Program)
+			e.Uint32(lowest)
+			e.Uint32(highest)
+		}
+	}
+}
+
+func (d *Dispatcher) versions(program uint32) (lowest, highest uint32) {
+	lowest = math.MaxUint32
+	for _, p := range d.programs {
+		if p.Number == program {
+			lowest, highest = min(lowest, p.Version), max(highest, p.Version)
+		}
+	}
+	return lowest, highest
+}

@@ -1,0 +1,172 @@
+package rpc
+
+import (
+	"hash/maphash"
+	"sync"
+	"time"
+)
+
+// Replay says what happens when a call arrives a second time, as it does after
+// a client reconnects.
+type Replay uint8
+
+const (
+	// Rerun runs the call again, which suits one that changes nothing.
+	Rerun Replay = iota
+	// Remember answers from the reply cache. The procedure marks no payload, and
+	// its reply is at most 384 bytes long.
+	Remember
+	// RememberBriefly is Remember with a cache apart, for calls such as WRITE
+	// that come fast enough to push all others out.
+	RememberBriefly
+	replayKinds
+)
+
+const (
+	cacheEntries   = 1 << 14
+	maxCachedReply = 384
+	// cacheLifetime is twice the longest that a Linux client waits, by default,
+	// before it resends. Past it, a match is more likely a reused XID.
+	cacheLifetime = 20 * time.Minute
+	// hashedArgs covers two handles and two names of the longest kind. Hashing
+	// the whole of a large WRITE would cost as much as copying it.
+	hashedArgs = 768
+)
+
+// cacheKey leaves the client's port out, because a resend comes from a new one.
+type cacheKey struct {
+	addr                             [16]byte
+	argsHash                         uint64
+	xid, program, version, procedure uint32
+	uid, argsLen                     uint32
+}
+
+type entryState uint8
+
+const (
+	entryFree entryState = iota
+	entryRunning
+	entryDone
+)
+
+// cacheEntry holds no pointer, so the collector never scans the cache and its
+// pages stay untouched until they are used.
+type cacheEntry struct {
+	key    cacheKey
+	bucket uint32
+	next   int32 // a slot, or noSlot
+	began  time.Duration
+	state  entryState
+	length uint16
+	reply  [maxCachedReply]byte
+}
+
+const noSlot = 0 // slots count from 1, so that zeroed buckets are empty
+
+// replyCache is a hash table over a ring of entries: the oldest goes first.
+type replyCache struct {
+	seed  maphash.Seed
+	epoch time.Time
+
+	mu       sync.Mutex
+	finished sync.Cond
+	buckets  []int32
+	entries  []cacheEntry
+	hand     int32
+}
+
+func newReplyCache(entries int) *replyCache {
+	c := &replyCache{
+		seed:    maphash.MakeSeed(),
+		epoch:   time.Now(),
+		buckets: make([]int32, 2*entries),
+		entries: make([]cacheEntry, entries+1),
+	}
+	c.finished.L = &c.mu
+	return c
+}
+
+// begin either encodes the remembered reply, or claims a slot that the caller
+// must pass to finish. If the first copy of the call is still running it waits,
+// for a client on RDMA does not resend again on a live connection.
+func (c *replyCache) begin(call *Call) (slot int32, replayed bool) {
+	args := call.Args.Rest()
+	key := cacheKey{
+		addr:     call.Peer.Addr.Addr().As16(),
+		argsHash: maphash.Bytes(c.seed, args[:min(len(args), hashedArgs)]),
+		xid:      call.XID, program: call.Program, version: call.Version, procedure: call.Procedure,
+		uid: call.Cred.UID, argsLen: uint32(len(args)),
+	}
+	bucket := uint32(maphash.Comparable(c.seed, key) % uint64(len(c.buckets)))
+	now := time.Since(c.epoch)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for {
+		entry := c.find(bucket, &key, now)
+		if entry == nil {
+			return c.claim(bucket, &key, now), false
+		}
+		if entry.state == entryDone {
+			call.Reply.Fixed(entry.reply[:entry.length])
+			return noSlot, true
+		}
+		call.WillBlock()
+		c.finished.Wait()
+	}
+}
+
+// finish remembers the call's reply if keep is set, and frees the slot if not.
+func (c *replyCache) finish(slot int32, call *Call, keep bool) {
+	if slot == noSlot {
+		return
+	}
+	c.mu.Lock()
+	if entry := &c.entries[slot]; keep && call.Reply.Len() <= maxCachedReply {
+		entry.length = uint16(copy(entry.reply[:], call.Reply.Bytes()))
+		entry.state = entryDone
+	} else {
+		c.release(slot)
+	}
+	c.mu.Unlock()
+	c.finished.Broadcast()
+}
+
+func (c *replyCache) find(bucket uint32, key *cacheKey, now time.Duration) *cacheEntry {
+	for slot := c.buckets[bucket]; slot != noSlot; slot = c.entries[slot].next {
+		entry := &c.entries[slot]
+		if entry.key == *key && (entry.state == entryRunning || now-entry.began < cacheLifetime) {
+			return entry
+		}
+	}
+	return nil
+}
+
+// claim returns noSlot if every entry belongs to a running call.
+func (c *replyCache) claim(bucket uint32, key *cacheKey, now time.Duration) int32 {
+	slots := int32(len(c.entries) - 1)
+	for range slots {
+		c.hand = c.hand%slots + 1
+		entry := &c.entries[c.hand]
+		if entry.state == entryRunning {
+			continue
+		}
+		if entry.state == entryDone {
+			c.release(c.hand)
+		}
+		entry.key, entry.began, entry.state = *key, now, entryRunning
+		entry.bucket, entry.next = bucket, c.buckets[bucket]
+		c.buckets[bucket] = c.hand
+		return c.hand
+	}
+	return noSlot
+}
+
+func (c *replyCache) release(slot int32) {
+	entry := &c.entries[slot]
+	link := &c.buckets[entry.bucket]
+	for *link != slot {
+		link = &c.entries[*link].next
+	}
+	*link, entry.state = entry.next, entryFree
+}

@@ -1,0 +1,103 @@
+package qp
+
+import "errors"
+
+// Errors of the posting calls. The request that earns one is not queued, and
+// the connection goes on.
+var (
+	ErrQueueFull        = errors.New("work queue is full")
+	ErrTooManyFragments = errors.New("work request has too many fragments")
+	ErrInvalidRequest   = errors.New("work request is not valid on this queue pair")
+)
+
+var (
+	// ErrDisconnected reports that the connection has ended.
+	ErrDisconnected = errors.New("RDMA connection ended")
+	// ErrFlushed completes a request that the end of the connection overtook.
+	ErrFlushed = errors.New("work request flushed")
+	// ErrRejected reports that the peer refused the connection.
+	ErrRejected = errors.New("RDMA connection rejected by the peer")
+	// ErrPinLimit reports that the process may pin no more memory.
+	ErrPinLimit = errors.New("locked-memory limit reached")
+)
+
+// Access says what may be done to a region. Any region may be the source of a
+// local Send or Write.
+type Access uint8
+
+const (
+	// LocalWrite lets receives land in the region.
+	LocalWrite Access = 1 << iota
+	// ReadSink lets this side's Reads land in the region. On an iWARP device
+	// that takes remote write access, so the peer may change such memory at
+	// any time: copy out whatever is parsed.
+	ReadSink
+	// RemoteRead lets the peer read the region.
+	RemoteRead
+	// RemoteWrite lets the peer write the region.
+	RemoteWrite
+	// RemoteInvalidate lets the peer end its access with OpSendInvalidate. It
+	// needs Limits.Invalidate.
+	RemoteInvalidate
+)
+
+// A Region is registered memory.
+type Region struct {
+	LocalKey  uint32 // for Span.Key
+	RemoteKey uint32 // the STag by which the peer names it
+	Offset    uint64 // the offset by which the peer names its first byte
+}
+
+// A Span is a piece of local memory. Key is the LocalKey of the region that
+// holds it, and matters only where Limits.Pinned is set.
+type Span struct {
+	Buf []byte
+	Key uint32
+}
+
+// Op is the kind of a work request.
+type Op uint8
+
+const (
+	OpRecv Op = iota
+	OpSend
+	// OpSendInvalidate is a Send that also invalidates the peer's RemoteKey.
+	// It needs Limits.SendInvalidate.
+	OpSendInvalidate
+	OpWrite
+	OpRead
+	// OpReadInvalidate is a Read that, when done, invalidates the local region
+	// named by its first span. It needs Limits.Invalidate.
+	OpReadInvalidate
+	// OpLocalInvalidate invalidates the local region named by RemoteKey. It
+	// needs Limits.Invalidate.
+	OpLocalInvalidate
+)
+
+// A SendWR is a request for the send queue.
+type SendWR struct {
+	ID uint64
+	Op Op
+	// Signaled asks for a completion on success too.
+	Signaled bool
+	// Inline has a Send or Write of at most Limits.MaxInline bytes copied as it
+	// is posted: its memory needs no key and is free on return.
+	Inline bool
+	// Local is gathered by a Send or Write and scattered into by a Read.
+	Local        []Span
+	RemoteKey    uint32
+	RemoteOffset uint64
+}
+
+// A Completion reports a finished request. When Err is set, only ID and Op are
+// meaningful.
+type Completion struct {
+	ID  uint64
+	Op  Op
+	Err error
+	// Len is the length of a received message.
+	Len int
+	// Invalidated says that the received message invalidated InvalidatedKey.
+	Invalidated    bool
+	InvalidatedKey uint32
+}
