@@ -1,0 +1,161 @@
+// Package conf parses the settings that people write: export options and client
+// specifications in the syntax of exports(5).
+package conf
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// nobody is the user and group that squashed callers become by default.
+const nobody = 65534
+
+// Options says what an export lets a client do.
+type Options struct {
+	ReadOnly bool
+	// Async lets a reply go out before the change is on stable storage.
+	Async bool
+	// Secure admits TCP calls only from ports below 1024.
+	Secure bool
+	// RootSquash turns user and group 0 into AnonUID and AnonGID; AllSquash
+	// does so to every caller.
+	RootSquash, AllSquash bool
+	AnonUID, AnonGID      uint32
+	// FSID, unless empty, identifies the export in place of its path. It is a
+	// decimal number or 32 lower-case hexadecimal digits.
+	FSID string
+}
+
+// DefaultOptions returns rw,sync,root_squash,insecure.
+func DefaultOptions() Options {
+	return Options{RootSquash: true, AnonUID: nobody, AnonGID: nobody}
+}
+
+// ignoredOptions tune parts of the kernel's server that have no counterpart
+// here. None of them would make an export any more closed than it is.
+var ignoredOptions = []string{
+	"wdelay", "no_wdelay", "subtree_check", "no_subtree_check",
+	"secure_locks", "insecure_locks", "auth_nlm", "no_auth_nlm",
+	"hide", "nohide", "crossmnt", "nocrossmnt",
+	"acl", "no_acl", "nordirplus", "pnfs", "no_pnfs",
+}
+
+// With returns o changed by a comma-separated list of exports(5) options. Of two
+// that contradict each other, the later wins.
+func (o Options) With(list string) (Options, error) {
+	for option := range strings.SplitSeq(list, ",") {
+		if err := o.set(option); err != nil {
+			return Options{}, fmt.Errorf("export option %q: %w", option, err)
+		}
+	}
+	return o, nil
+}
+
+func (o *Options) set(option string) error {
+	if strings.ContainsAny(option, " \t\r\n") {
+		return errors.New("it has a space in it; separate options with commas alone")
+	}
+	switch option {
+	case "":
+	case "ro", "rw":
+		o.ReadOnly = option == "ro"
+	case "async", "sync":
+		o.Async = option == "async"
+	case "secure", "insecure":
+		o.Secure = option == "secure"
+	case "root_squash", "no_root_squash":
+		o.RootSquash = option == "root_squash"
+	case "all_squash", "no_all_squash":
+		o.AllSquash = option == "all_squash"
+	default:
+		if !slices.Contains(ignoredOptions, option) {
+			name, value, _ := strings.Cut(option, "=")
+			return o.setValue(name, value)
+		}
+	}
+	return nil
+}
+
+func (o *Options) setValue(name, value string) (err error) {
+	switch name {
+	case "anonuid":
+		o.AnonUID, err = parseID(value)
+	case "anongid":
+		o.AnonGID, err = parseID(value)
+	case "fsid":
+		o.FSID, err = parseFSID(value)
+	case "sec":
+		if value != "sys" {
+			err = errors.New("only sec=sys is supported, not Kerberos or any other flavor")
+		}
+	case "xprtsec":
+		if value != "none" {
+			err = errors.New("only xprtsec=none is supported, not TLS")
+		}
+	case "mountpoint", "mp", "refer", "replicas", "reexport", "security_label":
+		err = errors.New("not supported; leave it out")
+	default:
+		err = errors.New("unknown; use rw, ro, sync, async, secure, insecure, root_squash, " +
+			"no_root_squash, all_squash, anonuid=N, anongid=N or fsid=N")
+	}
+	return err
+}
+
+// parseID takes negative numbers too, since -2 is a traditional name for nobody.
+// It refuses -1, which the kernel reads as "keep the present identity".
+func parseID(value string) (uint32, error) {
+	n, err := strconv.ParseInt(value, 10, 64)
+	if err != nil || n < math.MinInt32 || n > math.MaxUint32 || uint32(n) == math.MaxUint32 {
+		return 0, errors.New("give a number from 0 to 4294967294")
+	}
+	return uint32(n), nil
+}
+
+// parseFSID gives every spelling of one fsid the same form, because file handles
+// are derived from it.
+func parseFSID(value string) (string, error) {
+	if value == "root" {
+		return "0", nil
+	}
+	uuid := strings.ToLower(strings.NewReplacer("-", "", ":", "").Replace(value))
+	if len(uuid) == 32 && strings.Trim(uuid, "0123456789abcdef") == "" {
+		return uuid, nil
+	}
+	if n, err := strconv.ParseUint(value, 0, 32); err == nil {
+		return strconv.FormatUint(n, 10), nil
+	}
+	return "", errors.New("give a 32-bit number, a UUID or root")
+}
+
+// String returns the options as a list that With accepts.
+func (o Options) String() string {
+	either := func(first bool, a, b string) string {
+		if first {
+			return a
+		}
+		return b
+	}
+	list := []string{
+		either(o.ReadOnly, "ro", "rw"),
+		either(o.Async, "async", "sync"),
+		either(o.RootSquash, "root_squash", "no_root_squash"),
+		either(o.Secure, "secure", "insecure"),
+	}
+	if o.AllSquash {
+		list = append(list, "all_squash")
+	}
+	if o.AnonUID != nobody {
+		list = append(list, fmt.Sprint("anonuid=", o.AnonUID))
+	}
+	if o.AnonGID != nobody {
+		list = append(list, fmt.Sprint("anongid=", o.AnonGID))
+	}
+	if o.FSID != "" {
+		list = append(list, "fsid="+o.FSID)
+	}
+	return strings.Join(list, ",")
+}
