@@ -1,0 +1,216 @@
+package verbs
+
+// #include "shim.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+// flushPatience is how long a device gets to flush before its queue pair is
+// destroyed. siw never flushes what is posted after the peer has gone.
+const flushPatience = 250 * time.Millisecond
+
+var errHungUp = fmt.Errorf("%w: %w", qp.ErrDisconnected, io.EOF)
+
+// A conn is a connection: first a qp.Setup, then a qp.QP.
+//
+// It ends in three steps. end stops the device; retire destroys the queue pair,
+// which alone proves that the device has let go of posted memory, and so comes
+// before any request is reported as flushed; release frees the rest.
+type conn struct {
+	provider  *Provider
+	device    *device
+	limits    qp.Limits
+	remote    netip.AddrPort
+	initiator bool
+	ird, ord  int // as offered to the peer
+
+	events chan event    // for Dial and the handshake
+	ended  chan struct{} // closed when cause is set
+	// turn is held through the handshake, so that an event which follows the
+	// handshake's own is acted on after it.
+	turn sync.Mutex
+
+	regions regions
+
+	mu       sync.Mutex
+	id       *C.struct_nv_rdma_cm_id // nil once released
+	peerData []byte
+	phase    phase
+	cause    error     // why the connection has ended; nil until then
+	deadline time.Time // for the flush
+	retired  bool      // the device touches no posted memory any more
+	closed   bool
+	queues   queues
+	nudger   nudger
+}
+
+type phase uint8
+
+const (
+	idle phase = iota // nothing has been said to the peer
+	// While handshaking, the identifier and queue pair are the handshake's: an
+	// iWARP driver cannot be interrupted, and blocks whoever tries.
+	handshaking
+	established
+	failed
+)
+
+func (p *Provider) newConn() *conn {
+	return &conn{provider: p, events: make(chan event, 4), ended: make(chan struct{})}
+}
+
+// attach binds c to the device of its identifier.
+func (c *conn) attach() error {
+	d, err := c.provider.devices.attach(c.id.verbs, c)
+	if err == nil {
+		c.limits = d.currentLimits()
+		c.ird, c.ord = c.limits.IRD, c.limits.ORD
+	}
+	return err
+}
+
+// respond makes a conn of a connection request.
+func (p *Provider) respond(request event) (*conn, error) {
+	c := p.newConn()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.id, c.remote, c.peerData = request.id, remoteAddress(request.id), request.data
+	if err := c.attach(); err != nil {
+		return nil, err
+	}
+	c.ird, c.ord = min(c.ird, request.ird), min(c.ord, request.ord)
+	p.cm.adopt(c.id, c.handle)
+	return c, nil
+}
+
+func (c *conn) handle(e event) {
+	if e.kind == C.NV_RDMA_CM_EVENT_TIMEWAIT_EXIT {
+		return
+	}
+	select {
+	case c.events <- e:
+	default:
+	}
+	switch e.kind {
+	case C.NV_RDMA_CM_EVENT_ADDR_RESOLVED, C.NV_RDMA_CM_EVENT_ROUTE_RESOLVED, C.NV_RDMA_CM_EVENT_ESTABLISHED:
+	default:
+		go func() {
+			c.turn.Lock()
+			defer c.turn.Unlock()
+			c.end(e.err())
+		}()
+	}
+}
+
+func (c *conn) Limits() qp.Limits { return c.limits }
+
+func (c *conn) RemoteAddr() netip.AddrPort { return c.remote }
+
+func (c *conn) PeerData() []byte {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.peerData
+}
+
+func (c *conn) Reject() { _ = c.Close() }
+
+func (c *conn) Disconnect() { c.end(errHungUp) }
+
+func (c *conn) end(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.endLocked(cause)
+}
+
+func (c *conn) endLocked(cause error) {
+	if !errors.Is(cause, qp.ErrDisconnected) {
+		cause = fmt.Errorf("%w: %w", qp.ErrDisconnected, cause)
+	}
+	if c.cause != nil {
+		// A failure often shows first as a bare flush, and explains itself later.
+		if c.cause == errHungUp && !c.retired {
+			c.cause = cause
+		}
+		return
+	}
+	c.cause, c.deadline = cause, time.Now().Add(flushPatience)
+	close(c.ended)
+	c.nudger.stop()
+	if c.phase != handshaking {
+		c.stopDevice()
+	}
+	c.queues.wake()
+}
+
+func (c *conn) stopDevice() {
+	switch {
+	case c.phase == established:
+		C.nv_rdma_disconnect(c.id)
+	case c.phase == idle && !c.initiator:
+		C.nv_rdma_reject(c.id, nil, 0)
+	}
+	if c.queues.qp != nil {
+		// Disconnecting an iWARP queue pair does not start the flush.
+		attr := C.struct_nv_ibv_qp_attr{qp_state: C.NV_IBV_QPS_ERR}
+		C.nv_ibv_modify_qp(c.queues.qp, &attr, C.NV_IBV_QP_STATE)
+	}
+}
+
+// retire takes posted memory back from the device of a connection that has ended.
+func (c *conn) retire() {
+	if c.phase == handshaking {
+		c.regions.withdrawAll() // the queue pair must stay, but can reach nothing
+	} else if c.queues.qp != nil {
+		for c.harvest(false) > 0 { // some drivers drop a destroyed queue pair's completions
+		}
+		c.device.route(c, nil, nil)
+		c.provider.cm.destroyQueuePair(c.id)
+		c.queues.qp = nil
+	}
+	c.retired = true
+}
+
+// release frees all that the kernel and the libraries hold for a connection
+// that has ended. A handshake that is under way does that when it is over.
+func (c *conn) release() {
+	c.retire()
+	if c.phase == handshaking || c.id == nil {
+		return
+	}
+	c.regions.close()
+	c.queues.close()
+	c.provider.cm.destroy(c.id)
+	c.id = nil
+	if c.device != nil {
+		c.provider.devices.detach(c.device, c)
+	}
+}
+
+// evict frees a removed device from c at once, as the removal may be waiting.
+func (c *conn) evict() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.endLocked(errDeviceRemoved)
+	c.release()
+}
+
+func (c *conn) Close() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.endLocked(errHungUp)
+	for c.drain(); !c.retired; c.drain() {
+		c.sleep()
+	}
+	c.closed = true
+	c.release()
+	return nil
+}

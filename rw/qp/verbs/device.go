@@ -1,0 +1,202 @@
+package verbs
+
+// #include "shim.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+const (
+	// A device's own maxima cannot all be had at once: long lists widen every
+	// queue entry. These leave room for each other on mlx5.
+	mostDepth     = 4096
+	mostFragments = 16
+	// mostReads fits the handshake's byte, in which 255 means "any".
+	mostReads = 254
+
+	siwVendor = 0x626d74
+)
+
+// A device is one of librdmacm's open devices.
+type device struct {
+	context *C.struct_nv_ibv_context
+	name    string
+	limits  qp.Limits
+	ports   int
+	iwarp   bool
+	siw     bool
+
+	sysfsPath string // with sysfsNode, tells this device from a later one of the same name
+	sysfsNode os.FileInfo
+	events    signal
+	vector    atomic.Uint32 // spreads completion queues over the interrupts
+
+	hold *hold // guarded by deviceSet.mu, like gone
+	gone bool
+
+	mu    sync.Mutex
+	conns map[*conn][2]uintptr // the queue pair and completion queue, as events name them
+}
+
+func openDevice(context *C.struct_nv_ibv_context) (*device, error) {
+	d := &device{
+		context:   context,
+		name:      C.GoString(&context.device.name[0]),
+		sysfsPath: C.GoString(&context.device.dev_path[0]),
+		iwarp:     context.device.transport_type == C.NV_IBV_TRANSPORT_IWARP,
+		conns:     map[*conn][2]uintptr{},
+	}
+	if !d.iwarp && context.device.transport_type != C.NV_IBV_TRANSPORT_IB {
+		return nil, fmt.Errorf("%s has no reliable connections", d.name)
+	}
+	var attr C.struct_nv_ibv_device_attr
+	result, err := C.nv_ibv_query_device(context, &attr)
+	if err := check(result, err); err != nil {
+		return nil, fmt.Errorf("query %s: %w", d.name, err)
+	}
+	d.ports, d.siw = int(attr.phys_port_cnt), attr.vendor_id == siwVendor
+	d.limits = qp.Limits{
+		MaxDepth:       min(int(attr.max_qp_wr), int(attr.max_cqe)/2, mostDepth) - len(nudgeDelays),
+		MaxFragments:   min(int(attr.max_sge), mostFragments),
+		IRD:            min(int(attr.max_qp_rd_atom), mostReads),
+		ORD:            min(int(attr.max_qp_init_rd_atom), mostReads),
+		SendInvalidate: attr.device_cap_flags&C.NV_IBV_DEVICE_MEM_MGT_EXTENSIONS != 0,
+		Pinned:         true,
+	}
+	d.limits.MaxReadFragments = max(1, min(int(attr.max_sge_rd), d.limits.MaxFragments))
+	d.limits.MaxInline = d.probeInline()
+	d.sysfsNode, _ = os.Stat(d.sysfsPath)
+	if d.events, err = newSignal(context.async_fd, d.name); err != nil {
+		return nil, fmt.Errorf("watch %s: %w", d.name, err)
+	}
+	go d.watch()
+	return d, nil
+}
+
+// probeInline finds the inline limit, which no query reports, by making queue
+// pairs. The sizes are those of the drivers known.
+func (d *device) probeInline() int {
+	pd := C.nv_ibv_alloc_pd(d.context)
+	if pd == nil {
+		return 0
+	}
+	defer C.nv_ibv_dealloc_pd(pd)
+	cq := C.nv_ibv_create_cq(d.context, 2, nil, nil, 0)
+	if cq == nil {
+		return 0
+	}
+	defer C.nv_ibv_destroy_cq(cq)
+	for _, size := range []int{216, 101, 80, 48} {
+		attr := d.queueAttributes(cq, 1, 1, size)
+		if probe := C.nv_ibv_create_qp(pd, &attr); probe != nil {
+			C.nv_ibv_destroy_qp(probe)
+			return size
+		}
+	}
+	return 0
+}
+
+func (d *device) queueAttributes(cq *C.struct_nv_ibv_cq, sendDepth, recvDepth, inline int) C.struct_nv_ibv_qp_init_attr {
+	return C.struct_nv_ibv_qp_init_attr{
+		send_cq: cq, recv_cq: cq, qp_type: C.NV_IBV_QPT_RC,
+		max_send_wr: C.uint32_t(sendDepth), max_recv_wr: C.uint32_t(recvDepth),
+		max_send_sge: C.uint32_t(d.limits.MaxFragments), max_recv_sge: 1, max_inline_data: C.uint32_t(inline),
+	}
+}
+
+func (d *device) currentLimits() qp.Limits {
+	limits := d.limits
+	limits.PinLimit = pinLimit()
+	return limits
+}
+
+func (d *device) describe() Device {
+	description := Device{Name: d.name, Transport: "InfiniBand", Limits: d.currentLimits()}
+	for port := 1; port <= d.ports; port++ {
+		var attr C.struct_nv_ibv_port_attr
+		if C.nv_ibv_query_port(d.context, C.uint8_t(port), &attr) != 0 {
+			continue
+		}
+		description.Active = description.Active || attr.state == C.NV_IBV_PORT_ACTIVE
+		if attr.link_layer == C.NV_IBV_LINK_LAYER_ETHERNET {
+			description.Transport = "RoCE"
+		}
+	}
+	if d.iwarp {
+		description.Transport = "iWARP"
+	}
+	return description
+}
+
+// watch serves the device's asynchronous events until it is closed. They must
+// be read even when they are of no interest, or they pile up in the kernel.
+func (d *device) watch() {
+	_ = d.events.raw.Read(func(uintptr) (stop bool) {
+		for {
+			var event C.struct_nv_ibv_async_event
+			result, err := C.nv_ibv_get_async_event(d.context, &event)
+			if result != 0 {
+				return !errors.Is(err, unix.EAGAIN)
+			}
+			switch event.event_type {
+			case C.NV_IBV_EVENT_CQ_ERR, C.NV_IBV_EVENT_QP_FATAL, C.NV_IBV_EVENT_QP_REQ_ERR,
+				C.NV_IBV_EVENT_QP_ACCESS_ERR, C.NV_IBV_EVENT_DEVICE_FATAL:
+				d.fail(&event)
+			}
+			C.nv_ibv_ack_async_event(&event)
+		}
+	})
+}
+
+func (d *device) fail(event *C.struct_nv_ibv_async_event) {
+	cause := fmt.Errorf("%s reports: %s", d.name, C.GoString(C.nv_ibv_event_type_str(event.event_type)))
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for c, queues := range d.conns {
+		if event.event_type == C.NV_IBV_EVENT_DEVICE_FATAL || queues[0] == uintptr(event.element) || queues[1] == uintptr(event.element) {
+			go c.end(cause) // c may be waiting, with its lock held, for this event's acknowledgement
+		}
+	}
+}
+
+// route sends the events of a queue pair and its completion queue to c.
+func (d *device) route(c *conn, q *C.struct_nv_ibv_qp, cq *C.struct_nv_ibv_cq) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.conns[c] = [2]uintptr{uintptr(unsafe.Pointer(q)), uintptr(unsafe.Pointer(cq))}
+}
+
+// removed reports that the kernel has withdrawn the device.
+func (d *device) removed() bool {
+	if d.sysfsNode == nil {
+		return false
+	}
+	node, err := os.Stat(d.sysfsPath)
+	return errors.Is(err, os.ErrNotExist) || err == nil && !os.SameFile(node, d.sysfsNode)
+}
+
+// letGo closes the kernel's side of a removed device. The removal of an rxe or
+// siw device waits for that, and librdmacm does not do it for a machine's last
+// device. The descriptors stay open, on /dev/null, because they are librdmacm's
+// to close.
+func (d *device) letGo() {
+	d.events.Close()
+	null, err := unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(null)
+	for _, fd := range []C.int{d.context.async_fd, d.context.cmd_fd} {
+		_ = unix.Dup3(null, int(fd), unix.O_CLOEXEC)
+	}
+}

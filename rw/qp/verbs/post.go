@@ -1,0 +1,187 @@
+package verbs
+
+// #include "shim.h"
+import "C"
+
+import (
+	"fmt"
+	"math"
+	"syscall"
+
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+func sge(span qp.Span) C.struct_nv_ibv_sge {
+	return C.struct_nv_ibv_sge{addr: C.uint64_t(addressOf(span.Buf)), length: C.uint32_t(len(span.Buf)), lkey: C.uint32_t(span.Key)}
+}
+
+func (c *conn) PostRecv(id uint64, into qp.Span) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	q := &c.queues
+	switch {
+	case c.cause != nil:
+		return c.cause
+	case len(into.Buf) > math.MaxInt32:
+		return qp.ErrInvalidRequest
+	case q.recv.full():
+		return qp.ErrQueueFull
+	}
+	slot := q.recv.slot(q.recv.added)
+	q.recvWRs[slot].wr_id = C.uint64_t(q.recv.added<<tagBits | tagRecv)
+	q.recvSGEs[slot] = sge(into)
+	q.recv.add(id, qp.OpRecv, true)
+	if q.asleep { // no Poll is coming to push it
+		c.push(false)
+	}
+	return nil
+}
+
+func (c *conn) PostSend(chain []qp.SendWR) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cause != nil {
+		return 0, c.cause
+	}
+	for i := range chain {
+		if err := c.stage(&chain[i]); err != nil {
+			return i, err
+		}
+	}
+	return len(chain), nil
+}
+
+// validate returns the opcode of a request that the device can take.
+func (c *conn) validate(request *qp.SendWR) (opcode C.uint32_t, err error) {
+	fragments, bytes := c.limits.MaxFragments, math.MaxInt32
+	if request.Inline {
+		bytes = c.limits.MaxInline
+	}
+	switch {
+	case request.Op == qp.OpSend:
+		opcode = C.NV_IBV_WR_SEND
+	case request.Op == qp.OpSendInvalidate && c.limits.SendInvalidate:
+		opcode = C.NV_IBV_WR_SEND_WITH_INV
+	case request.Op == qp.OpWrite:
+		opcode = C.NV_IBV_WR_RDMA_WRITE
+	case request.Op == qp.OpRead && !request.Inline && c.ord > 0:
+		opcode, fragments = C.NV_IBV_WR_RDMA_READ, c.limits.MaxReadFragments
+	default:
+		return 0, qp.ErrInvalidRequest
+	}
+	if len(request.Local) > fragments {
+		return 0, qp.ErrTooManyFragments
+	}
+	for _, span := range request.Local {
+		bytes -= len(span.Buf)
+	}
+	if bytes < 0 {
+		return 0, qp.ErrInvalidRequest
+	}
+	return opcode, nil
+}
+
+// stage builds a request in its slot, where it waits for push.
+func (c *conn) stage(request *qp.SendWR) error {
+	q := &c.queues
+	opcode, err := c.validate(request)
+	if err != nil {
+		return err
+	}
+	if q.send.full() {
+		return qp.ErrQueueFull
+	}
+	slot := q.send.slot(q.send.added)
+	wr, list := &q.sendWRs[slot], q.sendSGEs[slot*c.limits.MaxFragments:]
+	wr.wr_id, wr.opcode, wr.send_flags = C.uint64_t(q.send.added<<tagBits|tagSend), opcode, 0
+	// siw looks for the key to invalidate in rkey, the others in invalidate_rkey.
+	wr.remote_addr, wr.rkey, wr.invalidate_rkey = C.uint64_t(request.RemoteOffset), C.uint32_t(request.RemoteKey), 0
+	if request.Op == qp.OpSendInvalidate {
+		wr.invalidate_rkey = wr.rkey
+	}
+	if request.Signaled || q.send.each {
+		wr.send_flags |= C.NV_IBV_SEND_SIGNALED
+	}
+
+	local := request.Local
+	if request.Inline {
+		copied := qp.Span{Buf: q.inline[slot*c.limits.MaxInline:][:0]}
+		for _, span := range local {
+			copied.Buf = append(copied.Buf, span.Buf...)
+		}
+		if request.Op != qp.OpSendInvalidate || !c.device.siw {
+			wr.send_flags |= C.NV_IBV_SEND_INLINE
+		} else if copied.Key, err = c.inlineKey(); err != nil { // siw has no such inline form
+			return err
+		}
+		local = []qp.Span{copied}
+	}
+	// To some devices a fragment of length 0 is one of 2 GiB.
+	count := 0
+	for _, span := range local {
+		if len(span.Buf) > 0 {
+			list[count] = sge(span)
+			count++
+		}
+	}
+	if count == 0 && c.device.siw { // siw takes a Read's size from a fragment that it assumes
+		list[0], count = C.struct_nv_ibv_sge{}, 1
+	}
+	wr.num_sge = C.int(count)
+	q.send.add(request.ID, request.Op, request.Signaled)
+	return nil
+}
+
+func (c *conn) inlineKey() (uint32, error) {
+	q := &c.queues
+	if q.inlineRegion == nil {
+		region, err := c.Register(q.inline, 0)
+		if err != nil {
+			return 0, err
+		}
+		q.inlineRegion = &region
+	}
+	return q.inlineRegion.LocalKey, nil
+}
+
+func (c *conn) Ring() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.push(true)
+}
+
+// push hands the device the staged receives and then, if asked, the staged
+// sends, in one crossing into C.
+func (c *conn) push(sends bool) {
+	if c.cause != nil {
+		return
+	}
+	q := &c.queues
+	var firstRecv, lastRecv *C.struct_nv_ibv_recv_wr
+	var firstSend, lastSend *C.struct_nv_ibv_send_wr
+	if q.recv.pushed < q.recv.added {
+		firstRecv, lastRecv = &q.recvWRs[q.recv.slot(q.recv.pushed)], &q.recvWRs[q.recv.slot(q.recv.added-1)]
+	}
+	if sends && c.phase == established && q.send.pushed < q.send.added {
+		firstSend, lastSend = &q.sendWRs[q.send.slot(q.send.pushed)], &q.sendWRs[q.send.slot(q.send.added-1)]
+	}
+	if firstRecv == nil && firstSend == nil {
+		return
+	}
+	switch errno := syscall.Errno(C.nv_post(q.qp, firstRecv, lastRecv, firstSend, lastSend)); errno {
+	case 0:
+	case syscall.ENOTCONN, syscall.ECONNRESET, syscall.EPIPE:
+		c.endLocked(errHungUp)
+		return
+	default:
+		c.endLocked(fmt.Errorf("post on %s: %w", c.device.name, errno))
+		return
+	}
+	q.recv.pushed = q.recv.added
+	if firstSend != nil {
+		if q.send.pushed == 0 && c.initiator {
+			c.startNudging()
+		}
+		q.send.pushed = q.send.added
+	}
+}

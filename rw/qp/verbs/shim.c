@@ -1,0 +1,81 @@
+//go:build cgo
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <string.h>
+
+#include "shim.h"
+
+#define NV_DEFINE(result, name, parameters, arguments) \
+	static result (*loaded_##name) parameters; \
+	result nv_##name parameters { return loaded_##name arguments; }
+NV_IBVERBS(NV_DEFINE)
+NV_RDMACM(NV_DEFINE)
+
+static char *load_error(void)
+{
+	const char *message = dlerror();
+
+	return strdup(message ? message : "a symbol has no address");
+}
+
+#define NV_RESOLVE(result, name, parameters, arguments) \
+	if (!(loaded_##name = dlsym(library, #name))) \
+		return load_error();
+
+char *nv_load(const char *ibverbs, const char *rdmacm)
+{
+	void *library;
+
+	if (!(library = dlopen(ibverbs, RTLD_NOW)))
+		return load_error();
+	NV_IBVERBS(NV_RESOLVE)
+	if (!(library = dlopen(rdmacm, RTLD_NOW)))
+		return load_error();
+	NV_RDMACM(NV_RESOLVE)
+	return NULL;
+}
+
+// The requests lie in rings that are linked once, so a batch is cut out of its
+// ring for the length of the call.
+int nv_post(struct nv_ibv_qp *qp, struct nv_ibv_recv_wr *first_recv, struct nv_ibv_recv_wr *last_recv,
+	    struct nv_ibv_send_wr *first_send, struct nv_ibv_send_wr *last_send)
+{
+	int failure = 0;
+
+	if (first_recv) {
+		struct nv_ibv_recv_wr *bad, *rest = last_recv->next;
+
+		last_recv->next = NULL;
+		failure = qp->context->post_recv(qp, first_recv, &bad);
+		last_recv->next = rest;
+	}
+	if (first_send && !failure) {
+		struct nv_ibv_send_wr *bad, *rest = last_send->next;
+
+		last_send->next = NULL;
+		failure = qp->context->post_send(qp, first_send, &bad);
+		last_send->next = rest;
+	}
+	// Drivers disagree: some return an errno, some its negative, some -1.
+	return failure == -1 && errno ? errno : abs(failure);
+}
+
+int nv_poll(struct nv_ibv_cq *cq, struct nv_ibv_wc *wc, int n, int arm)
+{
+	if (arm && cq->context->req_notify_cq(cq, 0))
+		return -1;
+	return cq->context->poll_cq(cq, n, wc);
+}
+
+int nv_take_event(struct nv_ibv_comp_channel *channel)
+{
+	struct nv_ibv_cq *cq;
+	void *tag;
+
+	errno = EIO; // stands if the channel is at its end, which sets none
+	if (nv_ibv_get_cq_event(channel, &cq, &tag))
+		return errno;
+	nv_ibv_ack_cq_events(cq, 1);
+	return 0;
+}

@@ -1,0 +1,30 @@
+// What Go calls: every function of abi.h under its nv_ name, and the data path.
+
+#ifndef NV_SHIM_H
+#define NV_SHIM_H
+
+#include <stdlib.h>
+
+#include "abi.h"
+
+#define NV_DECLARE(result, name, parameters, arguments) result nv_##name parameters;
+NV_IBVERBS(NV_DECLARE)
+NV_RDMACM(NV_DECLARE)
+
+// nv_load loads both libraries. It returns NULL, or a message for the caller to
+// free.
+char *nv_load(const char *ibverbs, const char *rdmacm);
+
+// nv_post posts the receives from first to last, then the sends likewise. Either
+// first may be NULL. It returns 0 or an errno.
+int nv_post(struct nv_ibv_qp *qp, struct nv_ibv_recv_wr *first_recv, struct nv_ibv_recv_wr *last_recv,
+	    struct nv_ibv_send_wr *first_send, struct nv_ibv_send_wr *last_send);
+
+// nv_poll takes up to n completions, after asking for an event if arm is set.
+// It returns their number, or less than 0.
+int nv_poll(struct nv_ibv_cq *cq, struct nv_ibv_wc *wc, int n, int arm);
+
+// nv_take_event takes and acknowledges one event. It returns 0 or an errno.
+int nv_take_event(struct nv_ibv_comp_channel *channel);
+
+#endif
