@@ -1,0 +1,110 @@
+package iwarp
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+const (
+	// maxHandshakes bounds the connections that have not yet been accepted. Past
+	// it the oldest goes, so silent peers cannot lock a good one out.
+	maxHandshakes = 1024
+	// acceptPause is the wait after a failure such as running out of descriptors.
+	acceptPause = 50 * time.Millisecond
+)
+
+// listener reads each MPA Request on a goroutine of its own, so that a slow peer
+// delays no other.
+type listener struct {
+	provider *provider
+	socket   net.Listener
+	requests chan *responder
+	ctx      context.Context
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+
+	mu      sync.Mutex
+	pending list.List // of context.CancelFunc, oldest first
+}
+
+func newListener(p *provider, socket net.Listener) *listener {
+	l := &listener{provider: p, socket: socket, requests: make(chan *responder)}
+	l.ctx, l.stop = context.WithCancel(context.Background())
+	l.running.Go(l.acceptSockets)
+	return l
+}
+
+func (l *listener) Accept() (qp.Setup, error) {
+	select {
+	case r := <-l.requests:
+		return r, nil
+	case <-l.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *listener) Addr() netip.AddrPort { return addrPort(l.socket.Addr()) }
+
+func (l *listener) Close() error {
+	l.stop()
+	err := l.socket.Close()
+	l.running.Wait()
+	return err
+}
+
+func (l *listener) acceptSockets() {
+	for {
+		conn, err := l.socket.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			time.Sleep(acceptPause)
+			continue
+		}
+		ctx, cancel := context.WithTimeout(l.ctx, handshakeTimeout)
+		l.mu.Lock()
+		if l.pending.Len() >= maxHandshakes {
+			l.pending.Remove(l.pending.Front()).(context.CancelFunc)()
+		}
+		place := l.pending.PushBack(cancel)
+		l.mu.Unlock()
+		l.running.Go(func() {
+			l.greet(ctx, conn)
+			cancel()
+			l.mu.Lock()
+			l.pending.Remove(place)
+			l.mu.Unlock()
+		})
+	}
+}
+
+// greet hands conn to Accept, or closes it.
+func (l *listener) greet(ctx context.Context, conn net.Conn) {
+	r := &responder{setup: newSetup(l.provider, conn)}
+	if err := r.exchange(ctx, r.readRequest); err != nil {
+		conn.Close() // RFC 5044 section 7.1.1: no Reply to what is not a Request
+		return
+	}
+	if r.request.markers {
+		r.Reject()
+		return
+	}
+	select {
+	case l.requests <- r:
+	case <-ctx.Done():
+		conn.Close()
+	}
+}
+
+func addrPort(addr net.Addr) netip.AddrPort {
+	ap := addr.(*net.TCPAddr).AddrPort()
+	return netip.AddrPortFrom(ap.Addr().Unmap(), ap.Port())
+}

@@ -1,0 +1,216 @@
+package iwarp
+
+import (
+	"slices"
+
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+// placement is the state of the messages that are arriving: DDP's checks of where
+// a segment may go, and RDMAP's meaning of it.
+type placement struct {
+	// lastMSN numbers the last whole message of each untagged queue.
+	lastMSN [queueCount]uint32
+	// sendReceived and readReceived count the bytes of the Send and of the Read
+	// Response that are under way.
+	sendReceived, readReceived int
+	// sink is what the Read Response under way has yet to fill.
+	sink cursor
+	// region is the target of the Write segment that is being placed.
+	region *region
+	// control takes the body of a Read Request or a Terminate.
+	control [128]byte
+
+	awaitSendRTR bool
+	// unblocked says that the transmitter may have something new to send.
+	unblocked bool
+}
+
+// beginSegment checks the header and sets the destination of the payload.
+func (q *queuePair) beginSegment() cause {
+	r := &q.rx
+	h := &r.header
+	if h.op.tagged() && r.payloadLeft >= bulkSize {
+		r.bulk = true
+	}
+	if !h.op.tagged() && h.op != opTerminate && h.msn != r.lastMSN[h.op.queue()]+1 {
+		return causeMSN
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch h.op {
+	case opWrite:
+		return q.beginWrite()
+	case opReadResponse:
+		return q.beginReadResponse()
+	case opReadRequest, opTerminate:
+		if h.offset != 0 || !h.last || r.payloadLeft > len(r.control) || h.op == opReadRequest && r.payloadLeft != readRequestLen {
+			return causeMalformed
+		}
+		r.dest = r.control[:r.payloadLeft]
+		return noCause
+	}
+	return q.beginSend()
+}
+
+func (q *queuePair) beginWrite() cause {
+	r := &q.rx
+	if r.payloadLeft == 0 {
+		return noCause // RFC 5041 section 5.2: an empty segment's STag is not checked
+	}
+	target := q.regions.find(r.header.stag)
+	if target == nil || !target.valid {
+		return causeSTag
+	}
+	if target.access&qp.RemoteWrite == 0 {
+		return causeAccess
+	}
+	dest, ok := target.window(r.header.offset, uint32(r.payloadLeft))
+	if !ok {
+		return causeBounds
+	}
+	r.dest, r.region = dest, target
+	return noCause
+}
+
+func (q *queuePair) beginReadResponse() cause {
+	r := &q.rx
+	if q.reads.len() == 0 {
+		return causeOpcode
+	}
+	read := q.reads.at(q.reads.head)
+	total := r.readReceived + r.payloadLeft
+	switch {
+	case r.payloadLeft > 0 && r.header.stag != read.sinkSTag:
+		return causeSTag
+	case r.payloadLeft > 0 && r.header.offset != uint64(r.readReceived),
+		total > read.size,
+		r.header.last && total < read.size: // else stale bytes would pass for data
+		return causeBounds
+	}
+	if r.readReceived == 0 && !read.own {
+		r.sink = cursor{pieces: q.sends.at(read.entry).local}
+	}
+	r.readReceived = total
+	return noCause
+}
+
+func (q *queuePair) beginSend() cause {
+	r := &q.rx
+	if r.header.offset != uint64(r.sendReceived) {
+		return causeOffset
+	}
+	if r.isSendRTR() {
+		return noCause
+	}
+	if q.recvs.filled == q.recvs.tail {
+		return causeNoBuffer
+	}
+	room := q.recvs.at(q.recvs.filled).buf[r.sendReceived:]
+	if r.payloadLeft > len(room) {
+		return causeTooLong
+	}
+	r.dest = room[:r.payloadLeft]
+	r.sendReceived += r.payloadLeft
+	return noCause
+}
+
+// isSendRTR recognises the empty Send that opens a connection and uses no receive.
+func (r *receiver) isSendRTR() bool {
+	return r.awaitSendRTR && r.header.op == opSend && r.header.last && r.segmentLen == untaggedHeaderLen
+}
+
+// endSegment acts on a segment that has arrived whole and intact.
+func (q *queuePair) endSegment() error {
+	r := &q.rx
+	h := &r.header
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.heard {
+		q.heard, r.unblocked = true, true
+	}
+	isRTR := r.isSendRTR()
+	r.awaitSendRTR = false
+	if !h.last {
+		return nil
+	}
+	if !h.op.tagged() {
+		r.lastMSN[h.op.queue()]++
+	}
+	switch {
+	case isRTR, h.op == opWrite:
+	case h.op == opReadResponse:
+		q.endReadResponse()
+	case h.op == opTerminate:
+		return peerTerminated(r.control[:r.segmentLen-untaggedHeaderLen])
+	case h.op == opReadRequest:
+		if fault := q.acceptReadRequest(); fault != noCause {
+			err := r.blame(fault)
+			err.request = slices.Clone(r.control[:readRequestLen])
+			return err
+		}
+	default:
+		if fault := q.endSend(); fault != noCause {
+			return r.blame(fault)
+		}
+	}
+	return nil
+}
+
+func (q *queuePair) endReadResponse() {
+	r := &q.rx
+	if read := q.reads.at(q.reads.head); !read.own {
+		e := q.sends.at(read.entry)
+		e.answered = true
+		if e.op == qp.OpReadInvalidate {
+			q.regions.invalidate(e.localKey)
+		}
+	}
+	r.unblocked = r.unblocked || q.reads.full()
+	q.reads.head++
+	r.readReceived, r.sink, r.misguessed = 0, cursor{}, false
+}
+
+func (q *queuePair) acceptReadRequest() cause {
+	request := decodeReadRequest(q.rx.control[:])
+	queue := &q.responses
+	// One is always allowed: irdma opens with an empty Read whatever was agreed.
+	if queue.full() || queue.tail-queue.framed >= uint64(max(q.limits.IRD, 1)) {
+		return causeTooManyReads
+	}
+	answer := response{sinkSTag: request.sinkSTag, sinkOffset: request.sinkOffset}
+	if request.size > 0 { // RFC 5040 section 5.2.1: an empty Read's source is not checked
+		source := q.regions.find(request.sourceSTag)
+		if source == nil || !source.valid {
+			return causeReadSTag
+		}
+		if source.access&qp.RemoteRead == 0 {
+			return causeAccess
+		}
+		var ok bool
+		if answer.data, ok = source.window(request.sourceOffset, request.size); !ok {
+			return causeReadBounds
+		}
+		answer.region = source
+		source.responses++
+	}
+	*queue.push() = answer
+	q.rx.unblocked = true
+	return noCause
+}
+
+func (q *queuePair) endSend() cause {
+	r := &q.rx
+	done := &q.recvs.at(q.recvs.filled).completion
+	if r.header.op.invalidates() {
+		target := q.regions.find(r.header.stag)
+		if target == nil || target.access&qp.RemoteInvalidate == 0 {
+			return causeCannotInvalidate
+		}
+		target.valid = false
+		done.Invalidated, done.InvalidatedKey = true, r.header.stag
+	}
+	done.Len, r.sendReceived = r.sendReceived, 0
+	q.recvs.filled++
+	return noCause
+}

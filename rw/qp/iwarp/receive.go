@@ -1,0 +1,165 @@
+package iwarp
+
+import (
+	"errors"
+	"sync"
+)
+
+const (
+	// The staging buffer takes whatever cannot be read straight into place. It
+	// doubles each time that a read fills it.
+	minStaging = 8 << 10
+	maxStaging = 256 << 10
+	// While bulk data is expected only a sip goes to staging: enough to find the
+	// next header, and little of the payload behind it.
+	bulkSize = 8 << 10
+	sipSize  = 1 << 10
+	// maxGuess bounds the Read Response data that is placed before its headers
+	// have been seen, and with it the cost of guessing wrong.
+	maxGuess       = 512 << 10
+	maxGuessPieces = 256
+)
+
+// receiver reads the socket and feeds the parser, with as few payload bytes as
+// it can passing through the staging buffer.
+type receiver struct {
+	mu sync.Mutex // guards all below
+	parser
+	placement
+
+	staging []byte
+	// plan is the vector of the next read: pieces of staging, and destinations
+	// of payload, for which direct is set.
+	plan   [][]byte
+	direct []bool
+	// bulk says that large tagged segments have been arriving.
+	bulk bool
+	// misguessed says that the present Read Response is cut unevenly.
+	misguessed bool
+	spill      []byte
+}
+
+func (r *receiver) init(t terms) {
+	r.staging = make([]byte, minStaging)
+	r.useCRC = t.crc
+	r.awaitSendRTR = !t.initiator && t.rtr == rtrSend
+}
+
+// receive makes one read, and reports whether anything came of it.
+func (q *queuePair) receive() bool {
+	r := &q.rx
+	r.mu.Lock()
+	if q.failed.Load() {
+		r.mu.Unlock()
+		return true
+	}
+	q.planRead()
+	n, err := q.socket.Read(r.plan)
+	if n > 0 {
+		err = q.digest(n)
+	}
+	clear(r.plan)
+	ring := r.unblocked
+	r.unblocked = false
+	r.mu.Unlock()
+
+	if err != nil {
+		q.abort(err)
+	} else if ring {
+		q.Ring()
+	}
+	return n > 0 || err != nil
+}
+
+func (q *queuePair) abort(err error) {
+	if fault := (*terminateError)(nil); errors.As(err, &fault) {
+		q.terminate(fault)
+	} else {
+		q.fail(err)
+	}
+}
+
+func (r *receiver) add(piece []byte, direct bool) {
+	r.plan, r.direct = append(r.plan, piece), append(r.direct, direct)
+}
+
+func (q *queuePair) planRead() {
+	r := &q.rx
+	r.plan, r.direct = r.plan[:0], r.direct[:0]
+	staging := r.staging
+	if r.stage == inPayload {
+		r.add(r.dest, true)
+		if r.header.op == opReadResponse && !r.header.last && !r.misguessed && len(r.dest) == r.payloadLeft {
+			staging = r.guessResponse(staging)
+		}
+	}
+	if r.bulk || q.awaitsBulk() {
+		staging = staging[:sipSize]
+	}
+	r.add(staging, false)
+}
+
+func (q *queuePair) awaitsBulk() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.reads.len() > 0 && q.reads.at(q.reads.head).size >= bulkSize
+}
+
+// guessResponse plans for the rest of a Read Response to come in segments like
+// the present one, which saves a read for each. A wrong guess only dirties a part
+// of the sink that the response has yet to fill. A Write gets no such treatment,
+// since its length is not known.
+func (r *receiver) guessResponse(staging []byte) (unused []byte) {
+	payload := r.segmentLen - taggedHeaderLen
+	gap := padLen(r.segmentLen) + crcLen + lengthLen + taggedHeaderLen
+	sink := r.sink.peek()
+	for guessed := 0; len(sink) > 0 && guessed < maxGuess && len(r.plan) < maxGuessPieces; guessed += payload {
+		n := min(payload, len(sink))
+		r.add(staging[:gap], false)
+		r.add(sink[:n], true)
+		staging, sink = staging[gap:], sink[n:]
+	}
+	return staging
+}
+
+// digest parses the n bytes that a read has spread over the plan.
+func (q *queuePair) digest(n int) error {
+	r := &q.rx
+	var piece []byte
+	for i := 0; n > 0; i++ {
+		piece = r.plan[i][:min(n, len(r.plan[i]))]
+		var err error
+		switch {
+		case !r.direct[i]:
+			err = q.parse(piece)
+		case r.stage == inPayload && len(r.plan[i]) == len(r.dest) && &piece[0] == &r.dest[0]:
+			r.placed(len(piece))
+		default:
+			return q.recoverFromGuess(r.plan[i:], n)
+		}
+		if err != nil {
+			return err
+		}
+		n -= len(piece)
+	}
+	switch last := r.plan[len(r.plan)-1]; {
+	case len(piece) < len(last) || &piece[0] != &last[0]:
+	case len(last) == sipSize:
+		r.bulk = r.stage != inHeader && r.segmentLen >= bulkSize
+	case len(r.staging) < maxStaging:
+		r.staging = make([]byte, 2*len(r.staging))
+	}
+	return nil
+}
+
+// recoverFromGuess gathers the n bytes left in plan, which lie in the wrong
+// places, and parses them afresh.
+func (q *queuePair) recoverFromGuess(plan [][]byte, n int) error {
+	r := &q.rx
+	r.misguessed = true
+	r.spill = r.spill[:0]
+	for _, piece := range plan {
+		r.spill = append(r.spill, piece[:min(len(piece), n-len(r.spill))]...)
+	}
+	return q.parse(r.spill)
+}

@@ -1,0 +1,262 @@
+package iwarp
+
+import (
+	"sync"
+
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+// transmitter turns queued requests into batches of FPDUs.
+type transmitter struct {
+	mu sync.Mutex // guards all below
+	batch
+	// unsent is the part of the batch that the socket has not taken.
+	unsent [][]byte
+	// sent counts the bytes of the stream that the socket has taken.
+	sent uint64
+
+	mss     int
+	msn     [queueCount]uint32
+	message message
+	// responseNext alternates between the peer's Reads and our own requests.
+	responseNext bool
+	requestBody  [readRequestLen]byte
+}
+
+// message is the RDMAP message that is being cut into segments.
+type message struct {
+	header segment
+	body   cursor
+	left   int
+	origin origin
+}
+
+type origin uint8
+
+const (
+	noMessage origin = iota
+	fromSendQueue
+	fromResponses
+	fromProvider
+)
+
+func (t *transmitter) init(mss int) { t.mss = mss }
+
+// Ring sends on the caller's goroutine for as long as the socket has room.
+func (q *queuePair) Ring() {
+	q.mu.Lock()
+	mine := !q.transmitting && q.hasOutput()
+	if mine {
+		q.transmitting = true
+		q.finishing.Add(1)
+	}
+	q.mu.Unlock()
+	if !mine {
+		return
+	}
+	if q.transmit() {
+		q.finishing.Done()
+	} else {
+		go q.finishTransmit()
+	}
+}
+
+func (q *queuePair) hasOutput() bool {
+	if q.err != nil || q.socket == nil || !q.terms.initiator && !q.heard {
+		return false
+	}
+	return q.signal != 0 || q.responses.framed < q.responses.tail || q.requestReady()
+}
+
+// requestReady holds the whole queue behind a Read that is over the ORD, as a
+// device does.
+func (q *queuePair) requestReady() bool {
+	s := &q.sends
+	return s.framed < s.tail && !(s.at(s.framed).isRead() && q.reads.full())
+}
+
+// transmit returns false if the socket filled up before all was sent.
+func (q *queuePair) transmit() bool {
+	for {
+		if finished, full := q.writeBatch(); finished || full {
+			return finished
+		}
+	}
+}
+
+func (q *queuePair) writeBatch() (finished, full bool) {
+	t := &q.tx
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if q.failed.Load() {
+		return true, false
+	}
+	if len(t.unsent) == 0 {
+		q.fillBatch()
+	}
+	var n int
+	var err error
+	if len(t.unsent) > 0 {
+		t.unsent, n, err = q.socket.Write(t.unsent, q.terms.crc)
+		t.sent += uint64(n)
+	}
+
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if err != nil {
+		q.failLocked(err)
+		return true, false
+	}
+	q.retireWritten()
+	if len(t.unsent) > 0 {
+		return false, n == 0
+	}
+	q.transmitting = t.message.origin != noMessage || q.hasOutput()
+	return !q.transmitting, false
+}
+
+// retireWritten gives back the memory of all that the socket has taken.
+func (q *queuePair) retireWritten() {
+	responses, sends := &q.responses, &q.sends
+	for ; responses.head < responses.framed && responses.at(responses.head).end <= q.tx.sent; responses.head++ {
+		if r := responses.at(responses.head).region; r != nil {
+			r.responses--
+		}
+	}
+	for sends.written < sends.framed && sends.at(sends.written).end <= q.tx.sent {
+		sends.written++
+	}
+	if sends.nextCompletion() {
+		q.socket.Interrupt()
+	}
+}
+
+// unframed marks an entry whose last segment has not been framed.
+const unframed = ^uint64(0)
+
+func (q *queuePair) fillBatch() {
+	t := &q.tx
+	m := &t.message
+	t.batch.reset(q.terms.crc)
+	for !t.batch.full() && (m.origin != noMessage || q.nextMessage()) {
+		headerLen := m.header.op.headerLen()
+		payload := min(m.left, segmentLimit(t.mss)-headerLen)
+		// Peers that check CRCs are the ones that mind an FPDU lying across two
+		// TCP segments. Ending the write here makes TCP start a new one.
+		if used := t.batch.size % max(t.mss, 1); q.terms.crc && used > 0 && used+fpduLen(headerLen+payload) > t.mss {
+			break
+		}
+		m.left -= payload
+		m.header.last = m.left == 0
+		t.batch.addFPDU(&m.header, &m.body, payload)
+		m.header.offset += uint64(payload)
+		if m.header.last {
+			q.endMessage()
+		}
+	}
+	t.unsent = t.batch.finish()
+}
+
+func (q *queuePair) endMessage() {
+	end := q.tx.sent + uint64(q.tx.batch.size)
+	q.mu.Lock()
+	switch q.tx.message.origin {
+	case fromSendQueue:
+		q.sends.at(q.sends.framed - 1).end = end
+	case fromResponses:
+		q.responses.at(q.responses.framed - 1).end = end
+	}
+	q.mu.Unlock()
+	q.tx.message.origin = noMessage
+}
+
+func (q *queuePair) nextMessage() bool {
+	t := &q.tx
+	m := &t.message
+	q.mu.Lock()
+	for m.origin == noMessage && q.hasOutput() {
+		switch responseReady := q.responses.framed < q.responses.tail; {
+		case q.signal != 0:
+			q.beginSignal()
+		case responseReady && (t.responseNext || !q.requestReady()):
+			q.beginResponse()
+		default:
+			q.beginRequest()
+		}
+	}
+	q.mu.Unlock()
+	if m.origin == noMessage {
+		return false
+	}
+	t.responseNext = m.origin != fromResponses
+	if !m.header.op.tagged() {
+		t.msn[m.header.op.queue()]++
+		m.header.msn = t.msn[m.header.op.queue()]
+	}
+	// The MSS grows with the peer's window and shrinks with the path. A batch
+	// that lines up with TCP segments must keep to one value, though.
+	if m.header.op.headerLen()+m.left > segmentLimit(t.mss) && (t.batch.size == 0 || !q.terms.crc) {
+		t.mss = q.socket.MSS()
+	}
+	return true
+}
+
+func (q *queuePair) beginSignal() {
+	q.tx.message = message{origin: fromProvider, header: segment{op: opWrite}}
+	if q.signal == rtrRead {
+		q.beginRead(outstandingRead{own: true}, 0, 0)
+	}
+	q.signal = 0
+}
+
+func (q *queuePair) beginResponse() {
+	r := q.responses.at(q.responses.framed)
+	q.responses.framed++
+	r.end = unframed
+	q.tx.message = message{
+		origin: fromResponses, left: len(r.data), body: cursor{current: r.data},
+		header: segment{op: opReadResponse, stag: r.sinkSTag, offset: r.sinkOffset},
+	}
+}
+
+func (q *queuePair) beginRequest() {
+	m, place := &q.tx.message, q.sends.framed
+	e := q.sends.at(place)
+	q.sends.framed++
+	e.end = unframed
+	*m = message{origin: fromSendQueue, left: e.size, body: cursor{pieces: e.local}}
+	switch e.op {
+	case qp.OpSend:
+		m.header = segment{op: opSend}
+	case qp.OpSendInvalidate:
+		m.header = segment{op: opSendInvalidate, stag: e.remoteKey}
+	case qp.OpWrite:
+		m.header = segment{op: opWrite, stag: e.remoteKey, offset: e.remoteOffset}
+	case qp.OpRead, qp.OpReadInvalidate:
+		q.beginRead(outstandingRead{entry: place, size: e.size}, e.remoteKey, e.remoteOffset)
+	case qp.OpLocalInvalidate:
+		q.regions.invalidate(e.remoteKey)
+		e.end, m.origin = 0, noMessage
+	}
+}
+
+func (q *queuePair) beginRead(read outstandingRead, sourceSTag uint32, sourceOffset uint64) {
+	t := &q.tx
+	read.sinkSTag = 1 + t.msn[queueRead]%(1<<generationBits-1)
+	*q.reads.push() = read
+	request := readRequest{sinkSTag: read.sinkSTag, size: uint32(read.size), sourceSTag: sourceSTag, sourceOffset: sourceOffset}
+	request.encode(&t.requestBody)
+	// The body is short enough for the batch to copy, so one buffer serves all.
+	t.message.header, t.message.body, t.message.left = segment{op: opReadRequest}, cursor{current: t.requestBody[:]}, readRequestLen
+}
+
+// terminate tells the peer of its fault, if that can be done at once, and ends
+// the connection.
+func (q *queuePair) terminate(fault *terminateError) {
+	q.tx.mu.Lock()
+	defer q.tx.mu.Unlock()
+	if len(q.tx.unsent) == 0 && !q.failed.Load() {
+		_, _, _ = q.socket.Write([][]byte{fault.fpdu(q.terms.crc)}, true)
+	}
+	q.fail(fault)
+}

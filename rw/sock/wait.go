@@ -1,0 +1,89 @@
+package sock
+
+import (
+	"errors"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"time"
+)
+
+// waiter adapts a step function to RawConn without making a closure each time.
+type waiter struct {
+	step func() bool
+	call func(fd uintptr) bool
+}
+
+func (w *waiter) init() { w.call = func(uintptr) bool { return w.step() } }
+
+// AwaitRead calls step until it returns true, sleeping between calls until the
+// socket is readable. A step returns false only after a Read has found nothing.
+// AwaitRead also returns after Interrupt, and with an error after Close.
+func (c *Conn) AwaitRead(step func() bool) error {
+	if c.spin.poll(step) {
+		return nil
+	}
+	c.readWait.step = step
+	c.asleep.Store(true)
+	err := c.raw.Read(c.readWait.call)
+	c.asleep.Store(false)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return c.file.SetReadDeadline(time.Time{})
+	}
+	return err
+}
+
+// Interrupt makes AwaitRead notice a change, made before the call, that turns
+// its step true.
+func (c *Conn) Interrupt() {
+	if c.asleep.CompareAndSwap(true, false) {
+		_ = c.file.SetReadDeadline(time.Unix(1, 0)) // fails only after Close, which wakes it too
+	}
+}
+
+// AwaitWrite calls step until it returns true, sleeping between calls until the
+// socket is writable. A step returns false only after a Write has taken nothing.
+func (c *Conn) AwaitWrite(step func() bool) error {
+	c.writeWait.step = step
+	return c.raw.Write(c.writeWait.call)
+}
+
+const (
+	// spinTime is a little over what sleeping and being woken costs.
+	spinTime = 50 * time.Microsecond
+	// maxSpinBackoff keeps the cost on a slow link under a microsecond a wait.
+	maxSpinBackoff = 64
+)
+
+// spinSlots leaves half of the processors to goroutines that have work.
+var spinSlots atomic.Int32
+
+func init() { spinSlots.Store(int32(min(runtime.GOMAXPROCS(0), runtime.NumCPU()) / 2)) }
+
+// spinner polls briefly before a sleep, for as long as that keeps paying off.
+type spinner struct {
+	skip, backoff int
+}
+
+func (s *spinner) poll(step func() bool) bool {
+	if s.skip > 0 {
+		s.skip--
+		return false
+	}
+	if step() {
+		return true
+	}
+	defer spinSlots.Add(1)
+	if spinSlots.Add(-1) < 0 {
+		return false
+	}
+	for start := time.Now(); time.Since(start) < spinTime; {
+		if step() {
+			s.backoff = 0
+			return true
+		}
+	}
+	s.backoff = min(2*s.backoff+1, maxSpinBackoff)
+	s.skip = s.backoff
+	return false
+}
