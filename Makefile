@@ -1,0 +1,69 @@
+# docs/testing.md describes these targets.
+
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nfsrdmad
+STATICCHECK_VERSION := v0.8.2
+# It reads only the export data of the Go release that built it.
+STATICCHECK := $(CACHE)/staticcheck-$(STATICCHECK_VERSION)-$(shell go env GOVERSION)/staticcheck
+ARM64_CC ?= aarch64-linux-gnu-gcc
+FUZZTIME ?= 10s
+RUN ?= .
+
+# Tags of the tests that `make test` does not run, which must still pass lint.
+OPTIONAL_TESTS := card,knfsd
+
+# A package whose tests import the harness belongs to `guest`, and any other to `unit`.
+HARNESS := $(shell go list -m)/test/internal/guest
+list_imports = go list -e -f '{{.ImportPath}} {{join .TestImports " "}} {{join .XTestImports " "}} ' ./...
+GUEST_PACKAGES = $(shell $(list_imports) | grep -F '$(HARNESS) ' | cut -d' ' -f1)
+UNIT_PACKAGES = $(shell $(list_imports) | grep -vF '$(HARNESS) ' | cut -d' ' -f1)
+SCRIPTS = $(shell find . \( -name .git -o -path ./build \) -prune -o -type f \
+	-exec awk 'FILENAME ~ /\.sh$$/ || /^\043!.*[\/ ](ba|da)?sh( |$$)/ { print FILENAME } { nextfile }' {} +)
+
+.PHONY: all test lint build unit guest fuzz test-card test-knfsd
+.NOTPARALLEL:
+
+all:
+	go build -o nfsrdmad ./cmd/nfsrdmad
+
+test: lint build unit guest
+
+lint: $(STATICCHECK)
+	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "gofmt would change:" $$unformatted; exit 1; }
+	go vet -tags $(OPTIONAL_TESTS) ./...
+	$(STATICCHECK) -tags $(OPTIONAL_TESTS) ./...
+	shellcheck $(SCRIPTS)
+
+$(STATICCHECK):
+	GOBIN=$(@D) go install honnef.co/go/tools/cmd/staticcheck@$(STATICCHECK_VERSION)
+
+build:
+	go build -o build/nfsrdmad ./cmd/nfsrdmad
+	CGO_ENABLED=0 go build ./...
+	CGO_ENABLED=0 go build -o build/nfsrdmad-static ./cmd/nfsrdmad
+	CGO_ENABLED=1 GOARCH=arm64 CC=$(ARM64_CC) go build ./...
+	CGO_ENABLED=1 GOARCH=arm64 CC=$(ARM64_CC) go build -o build/nfsrdmad-arm64 ./cmd/nfsrdmad
+
+# The race detector allocates, so tests that count allocations need the second run.
+unit:
+	go test -count=1 -run '$(RUN)' -race $(UNIT_PACKAGES)
+	go test -count=1 -run '$(RUN)' $(UNIT_PACKAGES)
+
+# -v, because go test would otherwise hide a skip and its reason.
+guest:
+	go test -count=1 -run '$(RUN)' -v -p 1 -timeout 60m $(GUEST_PACKAGES)
+
+fuzz:
+	@set -e; for package in $(UNIT_PACKAGES); do \
+		targets=$$(go test -list '^Fuzz' $$package); \
+		for target in $$(echo "$$targets" | grep '^Fuzz'); do \
+			echo "$$package $$target"; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
+
+test-card:
+	@test -n '$(ADDR)' || { echo "name the card's address: make test-card ADDR=..."; exit 2; }
+	go test -count=1 -run '$(RUN)' -v -timeout 30m -tags card ./test/card -addr '$(ADDR)'
+
+test-knfsd:
+	go test -count=1 -run '^TestKnfsd$$' -v -timeout 30m -tags knfsd ./test

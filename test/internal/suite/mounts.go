@@ -1,0 +1,59 @@
+package suite
+
+import (
+	"strings"
+
+	"github.com/nfsrdmad/nfsrdmad/test/internal/guest"
+)
+
+var mountCases = []testCase{
+	{"a subdirectory mounts", func(c *trial) {
+		c.client("mkdir -p a/b; echo inside >a/b/f")
+		below := c.server.mountFolder(c, c.mount.Client, c.options, c.folder+"/a/b")
+		c.same(c.client("cd "+guest.Quote(below.Dir)+"; cat f; echo back >g"), "inside")
+		c.same(c.store("cat a/b/g"), "back")
+	}},
+	{"a missing folder does not mount", func(c *trial) {
+		point := newMountPoint(c, c.mount.Client)
+		c.refused(c.server.mountCommand(c.options, c.folder+"/missing")+" "+guest.Quote(point.Dir), "No such file or directory")
+	}},
+	{"a mount without a version", func(c *trial) {
+		// Given mountport=, which a server without rpcbind needs, mount passes over version 4.
+		m := c.server.Mount(c, c.mount.Client, "nolock,proto="+option(c.options, "proto"))
+		c.same(m.Stats(c).Option("vers"), "3")
+		c.client("echo here >" + guest.Quote(m.Dir+c.folder+"/f"))
+		c.same(c.store("cat f"), "here")
+	}},
+	{"version 4.2 is served, or refused so that mount falls back", func(c *trial) {
+		m := newMountPoint(c, c.mount.Client)
+		command := c.server.mountCommand("vers=4.2,proto="+option(c.options, "proto"), "") + " " + guest.Quote(m.Dir)
+		if !c.server.servesV4 {
+			c.refused(command, "Protocol not supported")
+			return
+		}
+		c.client(command)
+		c.same(m.Stats(c).Option("vers"), "4.2")
+	}},
+	// The client hides a broken connection by making another, so this comes after all but the restarts.
+	{"the transport is as asked, and has had no faults", func(c *trial) {
+		c.client("random 100000 >f; forget; cksum f; ls")
+		stats := c.mount.Stats(c)
+		c.same(stats.Transport(), strings.TrimSuffix(option(c.options, "proto"), "6"))
+		c.same(stats.Option("vers"), option(c.options, "vers"))
+		if option(c.options, "rsize") == "" && option(c.options, "wsize") == "" {
+			c.same(stats.Option("rsize")+" "+stats.Option("wsize"), "1048576 1048576")
+		}
+		if stats.count(c, connects) != 1 || stats.count(c, unknownReplies) != 0 {
+			c.Errorf("the client reconnected, or had replies to no call: %v", stats["xprt"])
+		}
+		if !overRDMA(c.options) {
+			return
+		}
+		if stats.count(c, readChunks) == 0 || stats.count(c, writeChunks) == 0 || stats.count(c, replyChunks) == 0 {
+			c.Errorf("a kind of chunk was never used: %v", stats["xprt"])
+		}
+		if stats.count(c, badReplies) != 0 {
+			c.Errorf("the client rejected replies: %v", stats["xprt"])
+		}
+	}},
+}
