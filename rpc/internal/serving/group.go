@@ -1,0 +1,127 @@
+package serving
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+)
+
+// maxConns bounds a transport's connections, and with them its memory.
+const maxConns = 4096
+
+// ErrFull is why a connection past the limit is refused.
+var ErrFull = errors.New("the server has as many connections as it takes")
+
+// A Conn is a server's connection as a Group sees it. Both methods may be called
+// at any time, even after the connection has ended, and neither waits.
+type Conn interface {
+	// Drain takes no more calls, and ends the connection once those running are answered.
+	Drain()
+	// Abort ends the connection now.
+	Abort(cause error)
+}
+
+// A Group is the listeners and connections of one server.
+type Group struct {
+	mu        sync.Mutex
+	listeners []io.Closer
+	conns     map[Conn]struct{}
+	stopping  bool
+	running   sync.WaitGroup
+}
+
+// Serve calls acceptOne until that fails, and closes the listener. After Shutdown
+// it returns nil.
+func (g *Group) Serve(listener io.Closer, acceptOne func() error) error {
+	defer listener.Close()
+	g.mu.Lock()
+	if g.stopping {
+		g.mu.Unlock()
+		return nil
+	}
+	g.listeners = append(g.listeners, listener)
+	g.running.Add(1)
+	g.mu.Unlock()
+	defer g.running.Done()
+
+	var err error
+	for err == nil {
+		err = acceptOne()
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.stopping {
+		return nil
+	}
+	return err
+}
+
+// Join adds a connection, which must Leave when all its work is over.
+func (g *Group) Join(c Conn) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.stopping {
+		return net.ErrClosed
+	}
+	if len(g.conns) >= maxConns {
+		return ErrFull
+	}
+	if g.conns == nil {
+		g.conns = map[Conn]struct{}{}
+	}
+	g.conns[c] = struct{}{}
+	g.running.Add(1)
+	return nil
+}
+
+// Leave removes a connection.
+func (g *Group) Leave(c Conn) {
+	g.mu.Lock()
+	delete(g.conns, c)
+	g.mu.Unlock()
+	g.running.Done()
+}
+
+// Shutdown stops accepting, drains the connections until ctx ends, aborts those
+// that are left, and waits for all. It returns ctx's error if it had to abort.
+func (g *Group) Shutdown(ctx context.Context) error {
+	g.mu.Lock()
+	g.stopping = true
+	listeners := g.listeners
+	g.listeners = nil
+	g.mu.Unlock()
+	for _, listener := range listeners {
+		listener.Close()
+	}
+	g.each(Conn.Drain)
+
+	aborted := make(chan bool, 1)
+	stop := context.AfterFunc(ctx, func() { aborted <- g.each(func(c Conn) { c.Abort(net.ErrClosed) }) > 0 })
+	g.running.Wait()
+	if !stop() && <-aborted {
+		return ctx.Err()
+	}
+	return nil
+}
+
+func (g *Group) each(do func(Conn)) int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for c := range g.conns {
+		do(c)
+	}
+	return len(g.conns)
+}
+
+// LogEnd records why a connection ended: loudly, unless one side simply hung up.
+func LogEnd(log logrus.FieldLogger, cause error) {
+	if errors.Is(cause, io.EOF) || errors.Is(cause, net.ErrClosed) {
+		log.Debug("disconnected")
+	} else {
+		log.WithError(cause).Warn("connection ended")
+	}
+}

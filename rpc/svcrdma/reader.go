@@ -1,0 +1,133 @@
+package svcrdma
+
+import (
+	"encoding/binary"
+	"net"
+
+	"github.com/nfsrdmad/nfsrdmad/chunks"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+// reader is the state of the goroutine that polls the queue pair.
+type reader struct {
+	batch [128]qp.Completion
+	// unhandled is the rest of the last batch.
+	unhandled []qp.Completion
+	// backlog holds the receives for which no exchange was free.
+	backlog []qp.Completion
+	idle    []*exchange // the most recently used last
+	made    int
+}
+
+// lead runs calls for as long as this goroutine has the baton.
+func (c *conn) lead() {
+	for held := true; held; {
+		x, err := c.next()
+		if err != nil {
+			c.close(err)
+			return
+		}
+		c.stepping.Add(1)
+		turn := c.baton.Enter()
+		x.Turn = turn
+		urgent := x.step()
+		if held = c.baton.Leave(turn); !held || urgent {
+			c.q.Ring()
+		}
+		c.stepping.Done()
+	}
+}
+
+// next waits for an exchange that can take a step. It rings the doorbell only when
+// it has run out of work, so that replies that are ready together leave together.
+func (c *conn) next() (*exchange, error) {
+	for {
+		if len(c.backlog) > 0 && len(c.idle) > 0 {
+			received := c.backlog[0]
+			c.backlog = c.backlog[:copy(c.backlog, c.backlog[1:])]
+			if x := c.begin(&received); x != nil {
+				return x, nil
+			}
+			continue
+		}
+		if len(c.unhandled) == 0 {
+			c.q.Ring()
+			n, err := c.q.Poll(c.batch[:], true)
+			if err != nil {
+				return nil, err
+			}
+			c.unhandled = c.batch[:n]
+			continue
+		}
+		done := &c.unhandled[0]
+		c.unhandled = c.unhandled[1:]
+		if x := c.handle(done); x != nil {
+			return x, nil
+		}
+	}
+}
+
+func (c *conn) handle(done *qp.Completion) *exchange {
+	if done.Op == qp.OpRecv {
+		if done.Err != nil {
+			return nil
+		}
+		return c.begin(done)
+	}
+	chain := c.engine.Complete(done)
+	if chain == nil {
+		return nil
+	}
+	c.stall.End()
+	x := chain.Owner.(*exchange)
+	if x.phase == pulling {
+		return x
+	}
+	c.retire(x)
+	return nil
+}
+
+// begin returns the exchange for a received message, unless it must wait or has no answer.
+func (c *conn) begin(received *qp.Completion) *exchange {
+	if len(c.idle) == 0 {
+		if c.made == c.credits {
+			c.backlog = append(c.backlog, *received)
+			return nil
+		}
+		c.idle = append(c.idle, newExchange(c, c.sends.Span(c.made, c.replyLimit)))
+		c.made++
+	}
+	x := c.idle[len(c.idle)-1]
+	c.idle = c.idle[:len(c.idle)-1]
+	c.busy.Add(1)
+
+	x.phase, x.receive = arrived, int(received.ID)
+	message := c.receiveBuffer(x.receive).Buf[:received.Len]
+	x.message, x.headerErr = x.header.Parse(message)
+	if c.draining.Load() || x.unanswerable(len(message)) {
+		c.repost(x.receive)
+		c.retire(x)
+		return nil
+	}
+	return x
+}
+
+// unanswerable finds the messages that are dropped in silence (RFC 8166 sections
+// 4.5 and 4.6.2), and replies to calls that the server never made.
+func (x *exchange) unanswerable(length int) bool {
+	const rpcReply = 1
+	h := &x.header
+	if length < chunks.MinHeaderLen || h.Type == chunks.Error {
+		return true
+	}
+	return x.headerErr == nil && (h.Type == chunks.Done ||
+		h.Type == chunks.Msg && len(x.message) >= 8 && binary.BigEndian.Uint32(x.message[4:]) == rpcReply)
+}
+
+func (c *conn) retire(x *exchange) {
+	x.releaseBuffers()
+	c.idle = append(c.idle, x)
+	if c.busy.Add(-1) == 0 && c.draining.Load() {
+		c.Abort(net.ErrClosed)
+	}
+}

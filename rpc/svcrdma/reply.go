@@ -1,0 +1,110 @@
+package svcrdma
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/nfsrdmad/nfsrdmad/chunks"
+	"github.com/nfsrdmad/nfsrdmad/rw"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+	"github.com/nfsrdmad/nfsrdmad/xdr"
+)
+
+var (
+	errReplyHeader = fmt.Errorf("%w: the reply's header would pass the inline threshold", rw.ErrChunkTooSmall)
+	errReplyRoom   = fmt.Errorf("%w: the reply fits neither inline nor a Reply chunk", rw.ErrChunkTooSmall)
+)
+
+// prepareReply builds the chain that delivers reply. The call's header becomes the
+// reply's, which repeats the Write list and the Reply chunk with the lengths written.
+func (x *exchange) prepareReply(reply []byte) error {
+	c, h := x.conn, &x.header
+	handle, sole := h.SoleHandle()
+	h.Type, h.Credits, h.Reads = chunks.Msg, uint32(c.credits), h.Reads[:0]
+	room := c.replyLimit - h.Len()
+	if room < 0 {
+		return errReplyHeader
+	}
+
+	source := qp.Span{Buf: reply}
+	if c.limits.Pinned && (len(h.Writes) > 0 || len(reply) > room) {
+		// Writes need registered memory, where a large reply lies already.
+		if unsafe.SliceData(reply) != unsafe.SliceData(x.Buffer.Buf) {
+			if source.Buf = x.Grow(reply, len(reply)); source.Buf == nil {
+				return rw.ErrConnectionLost
+			}
+		}
+		source.Key = x.Buffer.Key
+	}
+	reducedLen, err := x.prepareWriteList(source)
+	if err != nil {
+		return err
+	}
+
+	inline := x.reduced
+	if reducedLen <= room {
+		_, err = x.chain.AddWrites(&h.Reply)
+	} else if h.HasReply {
+		h.Type, inline = chunks.NoMsg, nil
+		_, err = x.chain.AddWrites(&h.Reply, x.reduced...)
+	} else {
+		err = errReplyRoom
+	}
+	if err != nil {
+		return err
+	}
+	x.addSend(inline, handle, sole && c.invalidate)
+	return nil
+}
+
+// prepareWriteList pairs the marked items with the Write chunks in order (RFC 8267
+// section 6.4.1), leaves the rest of the reply in x.reduced, and returns its length.
+// An item stays there if it has no chunk, or one with no segments. The pad of an
+// item that moves goes nowhere (RFC 8166 section 3.4.6.2).
+func (x *exchange) prepareWriteList(reply qp.Span) (reducedLen int, err error) {
+	piece := func(start, end int) qp.Span { return qp.Span{Buf: reply.Buf[start:end], Key: reply.Key} }
+	x.reduced = x.reduced[:0]
+	at := 0
+	for i := range x.header.Writes {
+		chunk := &x.header.Writes[i]
+		var item qp.Span
+		if i < len(x.Call.Payloads) && len(chunk.Segments) > 0 {
+			p := x.Call.Payloads[i]
+			item, x.reduced = piece(p.Offset, p.Offset+p.Len), append(x.reduced, piece(at, p.Offset))
+			reducedLen, at = reducedLen+p.Offset-at, p.Offset+xdr.Padded(p.Len)
+		}
+		if _, err := x.chain.AddWrites(chunk, item); err != nil {
+			return 0, err
+		}
+	}
+	x.reduced = append(x.reduced, piece(at, len(reply.Buf)))
+	return reducedLen + len(reply.Buf) - at, nil
+}
+
+// prepareRefusal replaces the chain with the error message that answers cause.
+// It repeats the call's XID and version (RFC 8166 section 4.5).
+func (x *exchange) prepareRefusal(cause error) {
+	c, h := x.conn, &x.header
+	h.Type, h.Credits, h.Code = chunks.Error, uint32(c.credits), chunks.ErrChunk
+	if errors.Is(cause, chunks.ErrVers) {
+		h.Code = chunks.ErrVers
+	}
+	if log := c.log.WithField("xid", h.XID).WithError(cause); c.refused.Swap(true) {
+		log.Debug("call refused")
+	} else {
+		log.Warn("call refused; more on this connection are logged at debug level")
+	}
+	x.chain.Reset()
+	x.addSend(nil, 0, false)
+}
+
+func (x *exchange) addSend(inline []qp.Span, handle uint32, invalidate bool) {
+	x.encoder.Reset(x.send.Buf[:0])
+	x.header.Encode(&x.encoder)
+	message := x.encoder.Bytes()
+	for _, piece := range inline {
+		message = append(message, piece.Buf...)
+	}
+	x.chain.AddSend(qp.Span{Buf: message, Key: x.send.Key}, handle, invalidate)
+}

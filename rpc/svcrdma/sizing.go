@@ -1,0 +1,47 @@
+package svcrdma
+
+import (
+	"github.com/nfsrdmad/nfsrdmad/rw"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+const (
+	// defaultInlineSize is what the Linux client offers.
+	defaultInlineSize = 4096
+	fullCredits       = 64
+	// Under a locked-memory limit below scarceMemory, a connection gets scarceCredits.
+	scarceMemory  = 32 << 20
+	scarceCredits = 16
+	// spareReceives covers messages that use no credit, such as those dropped.
+	spareReceives = 4
+	// requestsPerCall sizes the send queue. Longer chains wait for room.
+	requestsPerCall = 6
+	// queueBytesPerCredit allows for the rings, which a device pins too.
+	queueBytesPerCredit = 4 << 10
+)
+
+// Sizing is what a connection gets on some device, at the default inline size.
+type Sizing struct {
+	// Credits is the number of calls that a client may have outstanding.
+	Credits int
+	// MinPinned and MaxPinned are the bytes that an idle and a busy connection
+	// pin. Both are 0 if the provider pins nothing.
+	MinPinned, MaxPinned int64
+	// Reduced says that the locked-memory limit has made these smaller.
+	Reduced bool
+}
+
+// SizeFor returns the sizing of a connection on a device with these limits.
+func SizeFor(limits qp.Limits) Sizing {
+	s := Sizing{Credits: fullCredits}
+	if limits.PinLimit > 0 && limits.PinLimit < scarceMemory {
+		s.Credits = scarceCredits
+	}
+	s.Credits = max(1, min(s.Credits, limits.MaxDepth-spareReceives))
+	if limits.Pinned {
+		fixed := int64((2*s.Credits+spareReceives)*defaultInlineSize + s.Credits*queueBytesPerCredit)
+		s.MinPinned, s.MaxPinned = fixed+2*rw.SlabSize, fixed+2*rw.MaxArenaSize(limits)
+		s.Reduced = rw.MaxArenaSize(limits) < rw.MaxArenaSize(qp.Limits{})
+	}
+	return s
+}

@@ -1,0 +1,56 @@
+package tcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"syscall"
+
+	"github.com/nfsrdmad/nfsrdmad/rw/sock"
+)
+
+// The reserved ports that Linux's own client uses.
+const (
+	firstReservedPort = 665
+	reservedPorts     = 1024 - firstReservedPort
+)
+
+// Options configures a client.
+type Options struct {
+	// ReservedPort connects from a port below 1024, as a secure export demands,
+	// if the process may bind one. If it may not, any port is used.
+	ReservedPort bool
+}
+
+// Dial connects to a server at "host:port".
+func Dial(ctx context.Context, address string, options Options) (*Conn, error) {
+	conn, err := connect(ctx, address, options)
+	if err != nil {
+		return nil, err
+	}
+	socket, err := sock.Adopt(conn)
+	if err != nil {
+		return nil, fmt.Errorf("dial tcp %s: %w", address, err)
+	}
+	return newConn(socket), nil
+}
+
+func connect(ctx context.Context, address string, options Options) (net.Conn, error) {
+	if options.ReservedPort {
+		start := rand.IntN(reservedPorts)
+		for i := range reservedPorts {
+			dialer := net.Dialer{LocalAddr: &net.TCPAddr{Port: firstReservedPort + (start+i)%reservedPorts}}
+			conn, err := dialer.DialContext(ctx, "tcp", address)
+			if errors.Is(err, syscall.EACCES) {
+				break
+			}
+			if !errors.Is(err, syscall.EADDRINUSE) && !errors.Is(err, syscall.EADDRNOTAVAIL) {
+				return conn, err
+			}
+		}
+	}
+	var dialer net.Dialer
+	return dialer.DialContext(ctx, "tcp", address)
+}

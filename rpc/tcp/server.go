@@ -1,0 +1,84 @@
+package tcp
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+	"github.com/nfsrdmad/nfsrdmad/rpc/internal/serving"
+	"github.com/nfsrdmad/nfsrdmad/rw"
+)
+
+// acceptPause is the wait after running out of descriptors or memory.
+const acceptPause = 50 * time.Millisecond
+
+// Config configures a Server. The first three fields are required.
+type Config struct {
+	Dispatcher *rpc.Dispatcher
+	Pool       *rw.Pool
+	Log        logrus.FieldLogger
+	// Admit says whether a peer may connect. If it is nil, all may.
+	Admit func(netip.Addr) bool
+	// StallTimeout ends a connection whose peer finishes no call and takes no
+	// reply for this long, or at most twice this long; 0 means 30 s.
+	StallTimeout time.Duration
+}
+
+// A Server serves RPC over TCP connections.
+type Server struct {
+	config Config
+	group  serving.Group
+}
+
+// NewServer returns a server that is not yet listening.
+func NewServer(config Config) *Server { return &Server{config: config} }
+
+// Serve accepts connections until the listener fails, and closes it. After
+// Shutdown it returns nil. It may be called for several listeners at once.
+func (s *Server) Serve(listener net.Listener) error {
+	return s.group.Serve(listener, func() error {
+		conn, err := listener.Accept()
+		if errno := syscall.Errno(0); errors.As(err, &errno) && (errno.Temporary() || errno == syscall.ENOBUFS || errno == syscall.ENOMEM) {
+			time.Sleep(acceptPause)
+			return nil
+		}
+		if err == nil {
+			s.accept(conn)
+		}
+		return err
+	})
+}
+
+// Shutdown stops accepting, lets running calls finish and reply until ctx ends,
+// disconnects, and waits until nothing of the server is running.
+func (s *Server) Shutdown(ctx context.Context) error { return s.group.Shutdown(ctx) }
+
+func (s *Server) accept(conn net.Conn) {
+	var addr netip.AddrPort
+	if remote, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
+		addr = netip.AddrPortFrom(remote.AddrPort().Addr().Unmap(), uint16(remote.Port))
+	}
+	if s.config.Admit != nil && !s.config.Admit(addr.Addr()) {
+		conn.Close()
+		return
+	}
+	log := s.config.Log.WithFields(logrus.Fields{"client": addr, "transport": "tcp"})
+	c, err := newServerConn(s, conn, addr, log)
+	if err == nil {
+		if err = s.group.Join(c); err != nil {
+			c.socket.Close()
+		}
+	}
+	if err == nil {
+		log.Debug("connected")
+		go c.lead()
+	} else if !errors.Is(err, net.ErrClosed) {
+		log.WithError(err).Warn("connection refused")
+	}
+}

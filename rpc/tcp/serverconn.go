@@ -1,0 +1,232 @@
+package tcp
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+	"github.com/nfsrdmad/nfsrdmad/rpc/internal/serving"
+	"github.com/nfsrdmad/nfsrdmad/rw"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+	"github.com/nfsrdmad/nfsrdmad/rw/sock"
+)
+
+const (
+	// maxCalls bounds a connection's unanswered calls. Past it, reading stops.
+	maxCalls = 64
+	// A call up to smallCall takes nothing from the pool.
+	smallCall = 2048
+	// A reply of urgentSize leaves at once, while it is in the processor's cache.
+	urgentSize = 32 << 10
+)
+
+var errNotACall = errors.New("a record is not an RPC call")
+
+// exchange is a call and its reply.
+type exchange struct {
+	serving.Carrier
+	message []byte
+	small   []byte
+	args    rw.Buffer
+}
+
+type serverConn struct {
+	server             *Server
+	log                logrus.FieldLogger
+	peer               rpc.Peer
+	socket             *sock.Conn
+	out                *outbox[*exchange]
+	incoming, outgoing *rw.Arena
+	stall              *serving.StallWatch
+	baton              *serving.Baton
+	// in belongs to the holder of the baton.
+	in *recordReader
+	// running counts the goroutines that are in a call.
+	running sync.WaitGroup
+
+	mu       sync.Mutex
+	changed  sync.Cond
+	idle     []*exchange
+	busy     int
+	draining bool
+	cause    error
+}
+
+func newServerConn(s *Server, conn net.Conn, addr netip.AddrPort, log logrus.FieldLogger) (*serverConn, error) {
+	c := &serverConn{server: s, log: log, peer: rpc.Peer{Addr: addr}}
+	var err error
+	if c.incoming, err = rw.NewArena(s.config.Pool, nil, qp.Limits{}, qp.ReadSink); err == nil {
+		c.outgoing, err = rw.NewArena(s.config.Pool, nil, qp.Limits{}, 0)
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	if c.socket, err = sock.Adopt(conn); err != nil {
+		return nil, err
+	}
+	c.changed.L = &c.mu
+	c.baton = serving.NewBaton(c.lead)
+	c.stall = serving.NewStallWatch(s.config.StallTimeout, func() { c.Abort(serving.ErrStalled) })
+	c.out = newOutbox(c.socket, c.sent, c.Abort)
+	c.in = newRecordReader(c.socket, c.out.flush)
+	return c, nil
+}
+
+// lead runs calls for as long as this goroutine has the baton. Replies wait in the
+// outbox until it has run out of calls.
+func (c *serverConn) lead() {
+	for held := true; held; {
+		x, err := c.next()
+		if err != nil {
+			c.close(err)
+			return
+		}
+		c.running.Add(1)
+		turn := c.baton.Enter()
+		x.Turn = turn
+		urgent := c.answer(x)
+		if held = c.baton.Leave(turn); !held || urgent {
+			c.out.flush()
+		}
+		c.running.Done()
+	}
+}
+
+func (c *serverConn) answer(x *exchange) (urgent bool) {
+	reply := x.Dispatch(c.server.config.Dispatcher, x.message)
+	x.args.Release()
+	if reply == nil {
+		c.Abort(errNotACall)
+		c.retire(x)
+		return false
+	}
+	c.stall.Begin()
+	c.out.add(x, reply)
+	return len(reply) >= urgentSize
+}
+
+func (c *serverConn) next() (*exchange, error) {
+	if err := c.in.begin(); err != nil {
+		return nil, err
+	}
+	x, err := c.claim()
+	if err != nil {
+		return nil, err
+	}
+	if err := c.readCall(x); err != nil {
+		c.retire(x)
+		return nil, err
+	}
+	return x, nil
+}
+
+func (c *serverConn) readCall(x *exchange) (err error) {
+	if size := c.in.bound(); size <= smallCall {
+		x.small = slices.Grow(x.small[:0], size)
+		x.message = x.small[:size]
+	} else {
+		if x.args, err = c.incoming.Get(size, c.out.flush); err != nil {
+			return err
+		}
+		x.message = x.args.Buf[:size]
+	}
+	c.stall.Begin()
+	defer c.stall.End()
+	n, err := c.in.read(x.message)
+	x.message = x.message[:n]
+	return err
+}
+
+// claim waits for a free exchange. While draining there is none to be had.
+func (c *serverConn) claim() (*exchange, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	blocked := func() bool { return c.cause == nil && (c.busy == maxCalls || c.draining) }
+	if blocked() {
+		c.mu.Unlock()
+		c.out.flush()
+		c.mu.Lock()
+	}
+	for blocked() {
+		c.changed.Wait()
+	}
+	if c.cause != nil {
+		return nil, c.cause
+	}
+	c.busy++
+	if len(c.idle) == 0 {
+		x := &exchange{}
+		x.Init(&c.peer, c.baton, c.outgoing)
+		return x, nil
+	}
+	x := c.idle[len(c.idle)-1]
+	c.idle = c.idle[:len(c.idle)-1]
+	return x, nil
+}
+
+func (c *serverConn) sent(x *exchange) {
+	c.stall.End()
+	c.retire(x)
+}
+
+func (c *serverConn) retire(x *exchange) {
+	x.args.Release()
+	x.Buffer.Release()
+	c.mu.Lock()
+	c.idle = append(c.idle, x)
+	c.busy--
+	drained := c.draining && c.busy == 0
+	c.mu.Unlock()
+	c.changed.Signal()
+	if drained {
+		c.Abort(net.ErrClosed)
+	}
+}
+
+func (c *serverConn) Drain() {
+	c.mu.Lock()
+	c.draining = true
+	drained := c.busy == 0
+	c.mu.Unlock()
+	if drained {
+		c.Abort(net.ErrClosed)
+	}
+}
+
+func (c *serverConn) Abort(cause error) {
+	c.mu.Lock()
+	first := c.cause == nil
+	if first {
+		c.cause = cause
+	}
+	c.mu.Unlock()
+	if first {
+		c.changed.Signal()
+		c.incoming.Stop()
+		c.outgoing.Stop()
+		c.socket.Shutdown()
+	}
+}
+
+// close first answers the calls that are running, as a client may close its side
+// of the connection and still read.
+func (c *serverConn) close(cause error) {
+	c.out.flush()
+	c.mu.Lock()
+	for c.cause == nil && c.busy > 0 {
+		c.changed.Wait()
+	}
+	c.mu.Unlock()
+	c.Abort(cause)
+	c.running.Wait()
+	c.out.close()
+	c.stall.Stop()
+	serving.LogEnd(c.log, c.cause)
+	c.server.group.Leave(c)
+}
