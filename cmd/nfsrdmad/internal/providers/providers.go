@@ -1,0 +1,209 @@
+// Package providers turns the --provider option into RDMA providers, and explains
+// the choice to the user.
+package providers
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nfsrdmad/nfsrdmad/rpc/svcrdma"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp/iwarp"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp/verbs"
+)
+
+// The fabrics, as verbs.Device.Transport names them. None talks to another.
+const (
+	IWARP      = "iWARP"
+	RoCE       = "RoCE"
+	InfiniBand = "InfiniBand"
+)
+
+// MemlockFix tells how to raise the limit on pinned memory.
+const MemlockFix = "raise it with 'ulimit -l unlimited', or LimitMEMLOCK=infinity under systemd"
+
+// A Choice is what a --provider option comes to on this host.
+type Choice struct {
+	// Providers has the built-in one first.
+	Providers []qp.Provider
+	// Builtin says that the built-in provider is among them.
+	Builtin bool
+	// Devices are those of the verbs provider, if that is among them.
+	Devices []verbs.Device
+	// Notes are things that the user should hear, a sentence each.
+	Notes []string
+}
+
+// Select picks a server's providers. The list is auto, iwarp, verbs, or both
+// (also written iwarp,verbs). trafficClass applies to RoCE.
+func Select(list string, trafficClass uint8) (*Choice, error) {
+	return choose(list, func() (qp.Provider, []verbs.Device, error) {
+		RaiseMemlock()
+		provider, err := verbs.New(verbs.Options{TrafficClass: trafficClass})
+		if err != nil {
+			return nil, nil, err
+		}
+		return provider, provider.Devices(), nil
+	})
+}
+
+// One picks a client's provider: auto, iwarp or verbs.
+func One(name string) (qp.Provider, error) {
+	if builtin, device, _ := parse(name); builtin && device {
+		return nil, fmt.Errorf("--provider %s: a client uses one provider; choose auto, iwarp or verbs", name)
+	}
+	choice, err := Select(name, 0)
+	if err != nil {
+		return nil, err
+	}
+	return choice.Providers[0], nil
+}
+
+// RaiseMemlock raises the soft limit on pinned memory to the hard one. Should
+// that fail, the provider reports the limit that is left in force.
+func RaiseMemlock() {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) == nil && limit.Cur < limit.Max {
+		limit.Cur = limit.Max
+		unix.Setrlimit(unix.RLIMIT_MEMLOCK, &limit)
+	}
+}
+
+// parse sets neither result for auto.
+func parse(list string) (builtin, device bool, err error) {
+	switch list {
+	case "auto":
+		return false, false, nil
+	case "iwarp", "verbs":
+		return list == "iwarp", list == "verbs", nil
+	case "both", "iwarp,verbs", "verbs,iwarp":
+		return true, true, nil
+	}
+	return false, false, fmt.Errorf("--provider %q is unknown; choose auto, iwarp, verbs or both", list)
+}
+
+type verbsOpener func() (qp.Provider, []verbs.Device, error)
+
+func choose(list string, open verbsOpener) (*Choice, error) {
+	builtin, device, err := parse(list)
+	if err != nil {
+		return nil, err
+	}
+	c := new(Choice)
+	if !builtin && !device {
+		c.chooseAutomatically(open)
+		return c, nil
+	}
+	if builtin {
+		c.addBuiltin()
+	}
+	if device {
+		if err := c.addVerbs(open); err != nil {
+			return nil, fmt.Errorf("--provider %s: %w", list, err)
+		}
+	}
+	return c, nil
+}
+
+func (c *Choice) chooseAutomatically(open verbsOpener) {
+	err := c.addVerbs(open)
+	if err == nil && !c.hasActiveDevice() {
+		err = errors.New("no RDMA device has its link up")
+	}
+	if err == nil {
+		return
+	}
+	*c = Choice{}
+	c.addBuiltin()
+	// Having no card is the ordinary case. A card that goes unused is not.
+	if !errors.Is(err, verbs.ErrNoLibrary) && !errors.Is(err, verbs.ErrNoDevice) {
+		c.Notes = []string{fmt.Sprintf("The verbs provider is not in use: %v.", err)}
+	}
+}
+
+func (c *Choice) addBuiltin() {
+	c.Providers, c.Builtin = append(c.Providers, iwarp.New(iwarp.Options{})), true
+}
+
+func (c *Choice) addVerbs(open verbsOpener) error {
+	provider, devices, err := open()
+	if err != nil {
+		return err
+	}
+	c.Providers, c.Devices = append(c.Providers, provider), devices
+	var reducedBy int64
+	for _, device := range devices {
+		if c.Builtin && device.Transport == IWARP {
+			return fmt.Errorf("%s is an iWARP device, so it would listen on the same TCP port as the built-in provider; "+
+				"use --provider verbs or --provider iwarp, either of which serves iWARP clients", device.Name)
+		}
+		limit, sizing := device.Limits.PinLimit, svcrdma.SizeFor(device.Limits)
+		if limit != 0 && limit < sizing.MinPinned {
+			return fmt.Errorf("the memlock limit is %s, and one connection on %s needs %s; %s",
+				kibibytes(limit), device.Name, kibibytes(sizing.MinPinned), MemlockFix)
+		}
+		if sizing.Reduced {
+			reducedBy = limit
+		}
+	}
+	if reducedBy != 0 {
+		c.Notes = append(c.Notes, fmt.Sprintf("The memlock limit is %s, so buffer pools are smaller and fewer clients fit; %s.",
+			kibibytes(reducedBy), MemlockFix))
+	}
+	if !c.hasActiveDevice() {
+		c.Notes = append(c.Notes, "No RDMA device has its link up yet; see 'rdma link show'.")
+	}
+	return nil
+}
+
+// kibibytes uses the unit of ulimit -l.
+func kibibytes(n int64) string { return fmt.Sprintf("%d KiB", (n+1023)/1024) }
+
+func (c *Choice) hasActiveDevice() bool {
+	return slices.ContainsFunc(c.Devices, func(d verbs.Device) bool { return d.Active })
+}
+
+// Fabrics returns the kinds of client that can connect.
+func (c *Choice) Fabrics() (reachable []string) {
+	for _, fabric := range []string{IWARP, RoCE, InfiniBand} {
+		onDevice := slices.ContainsFunc(c.Devices, func(d verbs.Device) bool { return d.Transport == fabric })
+		if onDevice || fabric == IWARP && c.Builtin {
+			reachable = append(reachable, fabric)
+		}
+	}
+	return reachable
+}
+
+// String names the providers and their devices.
+func (c *Choice) String() string {
+	var providers, devices []string
+	if c.Builtin {
+		providers = append(providers, "iwarp (built in)")
+	}
+	for _, d := range c.Devices {
+		state := ""
+		if !d.Active {
+			state = ", link down"
+		}
+		devices = append(devices, fmt.Sprintf("%s (%s%s)", d.Name, d.Transport, state))
+	}
+	if len(devices) > 0 {
+		providers = append(providers, "verbs on "+strings.Join(devices, ", "))
+	}
+	return strings.Join(providers, " and ")
+}
+
+// Reach says which clients can connect, and which cannot.
+func (c *Choice) Reach() string {
+	reachable := c.Fabrics()
+	others := slices.DeleteFunc([]string{IWARP, RoCE, InfiniBand}, func(f string) bool { return slices.Contains(reachable, f) })
+	text := strings.Join(reachable, " and ") + " clients can connect"
+	if len(others) > 0 {
+		text += "; " + strings.Join(others, " and ") + " clients cannot"
+	}
+	return text
+}

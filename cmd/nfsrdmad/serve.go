@@ -1,0 +1,190 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/providers"
+	"github.com/nfsrdmad/nfsrdmad/conf"
+	"github.com/nfsrdmad/nfsrdmad/fs/gonfs"
+	"github.com/nfsrdmad/nfsrdmad/fs/server"
+)
+
+type serveFlags struct {
+	allow, options      []string
+	listen              string
+	rdmaPort, tcpPort   int
+	provider            string
+	trafficClass        uint8
+	stateDir            string
+	logLevel, logFormat string
+	memory              string
+	memorySize          memorySize
+}
+
+func newServeCommand() *cobra.Command {
+	f := serveFlags{memorySize: 1 << 30}
+	cmd := &cobra.Command{
+		Use:   "serve [DIR...]",
+		Short: "Export directories over NFS/RDMA and TCP",
+		Long:  "Export each DIR under its absolute path, and print the command that mounts it.",
+		Example: "  nfsrdmad serve --allow 192.0.2.0/24 /srv/data\n" +
+			"  nfsrdmad serve --allow 192.0.2.2 --memory /scratch",
+		RunE: f.run,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringArrayVar(&f.allow, "allow", nil, "`CLIENT` that may connect: an address, a network, a host name or *; repeatable (default loopback)")
+	flags.StringArrayVarP(&f.options, "options", "o", nil, "`LIST` of exports(5) options, over the default "+conf.DefaultOptions().String())
+	flags.StringVar(&f.memory, "memory", "", "also export an in-memory filesystem under `PATH`")
+	flags.Var(&f.memorySize, "memory-size", "the most that --memory may hold")
+	flags.StringVar(&f.provider, "provider", "auto", "RDMA providers: auto, iwarp, verbs or both")
+	flags.Uint8Var(&f.trafficClass, "traffic-class", 0, "RoCE traffic class: the DSCP times 4, plus the ECN bits")
+	flags.StringVar(&f.listen, "listen", "", "listen on `ADDR` alone (default loopback, or every address with --allow)")
+	flags.IntVar(&f.rdmaPort, "rdma-port", 20049, "`PORT` for RDMA; 0 picks a free one")
+	flags.IntVar(&f.tcpPort, "tcp-port", 2049, "`PORT` for NFS and MOUNT over TCP; 0 picks a free one")
+	flags.StringVar(&f.stateDir, "state-dir", "", "`DIR` for what lets mounts survive a restart (default /var/lib/nfsrdmad for root, else ~/.local/state/nfsrdmad)")
+	flags.StringVar(&f.logLevel, "log-level", "info", "error, warn, info, debug or trace")
+	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
+	return cmd
+}
+
+func (f *serveFlags) run(cmd *cobra.Command, dirs []string) error {
+	log, err := f.logger(cmd.ErrOrStderr())
+	if err != nil {
+		return err
+	}
+	if cmd.Flags().Changed("memory-size") && f.memory == "" {
+		return errors.New("--memory-size has no export to limit; add --memory PATH")
+	}
+	config, err := f.config(dirs)
+	if err != nil {
+		return err
+	}
+	choice, err := providers.Select(f.provider, f.trafficClass)
+	if err != nil {
+		return err
+	}
+	config.Providers, config.Log = choice.Providers, log
+	if f.memory != "" {
+		backend := gonfs.NewMemory(int64(f.memorySize))
+		defer backend.Close()
+		config.Exports = append(config.Exports, f.export(server.Export{Path: f.memory, Backend: backend}))
+	}
+
+	s, err := server.Listen(config)
+	if err != nil {
+		return nameServeFlag(err)
+	}
+	defer s.Close()
+	banner, err := newServeBanner(cmd.Context(), s, choice, config.StateDir)
+	if err != nil {
+		return err
+	}
+	// Clients should not lose their server because its log has lost its reader.
+	signal.Ignore(syscall.SIGPIPE)
+	io.WriteString(cmd.OutOrStdout(), banner.String())
+
+	if err := s.Serve(cmd.Context()); err != nil {
+		return err
+	}
+	log.Info("stopped")
+	return nil
+}
+
+func (f *serveFlags) logger(out io.Writer) (*logrus.Logger, error) {
+	log := logrus.New()
+	log.SetOutput(out)
+	level, err := logrus.ParseLevel(f.logLevel)
+	if err != nil {
+		return nil, fmt.Errorf("--log-level %q is unknown; choose error, warn, info, debug or trace", f.logLevel)
+	}
+	log.SetLevel(level)
+	switch f.logFormat {
+	case "text":
+		log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true})
+	case "json":
+		log.SetFormatter(&logrus.JSONFormatter{})
+	default:
+		return nil, fmt.Errorf("--log-format %q is unknown; choose text or json", f.logFormat)
+	}
+	return log, nil
+}
+
+func (f *serveFlags) config(dirs []string) (config server.Config, err error) {
+	if len(dirs) == 0 && f.memory == "" {
+		return config, errors.New("there is nothing to serve; name a directory, or try --memory /scratch")
+	}
+	host := strings.TrimSuffix(strings.TrimPrefix(f.listen, "["), "]")
+	if _, err := netip.ParseAddr(host); err != nil && strings.ContainsAny(host, ":/ ") {
+		return config, fmt.Errorf("--listen %q is not an address; give one without a port, and set --rdma-port and --tcp-port", f.listen)
+	}
+	config = server.Config{Host: host, RDMAPort: f.rdmaPort, TCPPort: f.tcpPort, StateDir: f.stateDir}
+	for _, dir := range dirs {
+		if dir, err = exportableDir(dir); err != nil {
+			return config, err
+		}
+		config.Exports = append(config.Exports, f.export(server.Export{Path: dir, Dir: dir}))
+	}
+	// Nothing of a memory export outlives the process, so alone it needs no state.
+	if config.StateDir == "" && len(dirs) > 0 {
+		config.StateDir, err = defaultStateDir(os.Geteuid())
+	}
+	return config, err
+}
+
+func (f *serveFlags) export(e server.Export) server.Export {
+	e.Clients, e.Options = f.allow, strings.Join(f.options, ",")
+	return e
+}
+
+// exportableDir returns the absolute path of a directory that exists. It looks at
+// dir as given, since an empty one, from an unset variable, would otherwise export
+// the working directory.
+func exportableDir(dir string) (string, error) {
+	switch info, err := os.Stat(dir); {
+	case errors.Is(err, os.ErrNotExist):
+		return "", fmt.Errorf("cannot export %q: no such directory; create it with mkdir, or check the path", dir)
+	case err != nil:
+		return "", fmt.Errorf("cannot export %q: %w; name a directory that this user can reach", dir, errors.Unwrap(err))
+	case !info.IsDir():
+		return "", fmt.Errorf("cannot export %q: not a directory; export the directory that holds it", dir)
+	}
+	return filepath.Abs(dir)
+}
+
+func defaultStateDir(uid int) (string, error) {
+	if uid == 0 {
+		return "/var/lib/nfsrdmad", nil
+	}
+	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
+		return filepath.Join(dir, "nfsrdmad"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("there is no place for the state directory: %w; give one with --state-dir", err)
+	}
+	return filepath.Join(home, ".local", "state", "nfsrdmad"), nil
+}
+
+// nameServeFlag adds to an error the option that would mend it.
+func nameServeFlag(err error) error {
+	flags := map[string]string{
+		"Clients": "--allow", "Options": "-o", "Host": "--listen",
+		"RDMAPort": "--rdma-port", "TCPPort": "--tcp-port", "StateDir": "--state-dir",
+	}
+	if bad, ok := errors.AsType[*server.ConfigError](err); ok && flags[bad.Field] != "" {
+		return fmt.Errorf("%w (%s)", err, flags[bad.Field])
+	}
+	return err
+}

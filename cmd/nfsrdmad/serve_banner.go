@@ -1,0 +1,194 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/providers"
+	"github.com/nfsrdmad/nfsrdmad/conf"
+	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/local"
+	"github.com/nfsrdmad/nfsrdmad/fs/server"
+)
+
+// A serveBanner is what serve prints once it listens: all that a user needs for
+// the first mount.
+type serveBanner struct {
+	choice   *providers.Choice
+	rdma     []netip.AddrPort
+	tcp      netip.AddrPort
+	clients  []conf.Client
+	options  conf.Options
+	stateDir string
+	// address is where the clients find the server.
+	address netip.Addr
+	paths   []string
+	notes   []string
+}
+
+func newServeBanner(ctx context.Context, s *server.Server, choice *providers.Choice, stateDir string) (b *serveBanner, err error) {
+	b = &serveBanner{
+		choice: choice, rdma: slices.Compact(s.RDMAAddrs()), tcp: s.TCPAddr(),
+		stateDir: stateDir, notes: slices.Clone(choice.Notes),
+	}
+	exports := s.Exports() // the command line gives them all the same rules
+	if b.clients, err = conf.ResolveClients(ctx, exports[0].Clients); err != nil {
+		return nil, err
+	}
+	if b.options, err = conf.DefaultOptions().With(exports[0].Options); err != nil {
+		return nil, err
+	}
+	b.findAddress(readHostRoutes())
+	if slices.ContainsFunc(exports, actsAsDaemon) {
+		b.notef("Without root, every caller acts as the daemon's user (uid %d), whatever the squash options say.", os.Geteuid())
+	}
+	for _, e := range exports {
+		b.paths = append(b.paths, e.Path)
+		b.checkWritable(e)
+	}
+	return b, nil
+}
+
+func actsAsDaemon(e server.Export) bool {
+	backend, ok := e.Backend.(*local.Backend)
+	return ok && !backend.ActsAsCaller()
+}
+
+func (b *serveBanner) notef(format string, args ...any) {
+	b.notes = append(b.notes, fmt.Sprintf(format, args...))
+}
+
+func (b *serveBanner) onlyLoopback() bool {
+	return !slices.ContainsFunc(b.clients, func(c conf.Client) bool { return !c.IsLoopback() })
+}
+
+func (b *serveBanner) findAddress(routes hostRoutes) {
+	b.address = b.tcp.Addr()
+	switch {
+	case b.address.IsUnspecified() || b.onlyLoopback() && len(b.rdma) > 1 && b.rdma[1].Addr() == netip.IPv6Loopback():
+		var sure bool
+		if b.address, sure = routes.addressFor(b.clients); !sure {
+			b.notef("This host has no route to the allowed clients, so the address below is a guess; see 'ip route'.")
+		}
+	case b.address.IsLoopback() && !b.onlyLoopback():
+		b.notef("Other hosts cannot reach %s; leave --listen out.", b.address)
+	case !b.address.IsLoopback() && b.onlyLoopback():
+		b.notef("Only loopback is allowed, which is not where the server listens; add --allow.")
+	}
+}
+
+// checkWritable warns of the commonest surprise: a mount that works, and then
+// refuses root's first write.
+func (b *serveBanner) checkWritable(e server.Export) {
+	squashed := b.options.RootSquash || b.options.AllSquash
+	var clientRoot fs.Caller
+	if squashed {
+		clientRoot.UID, clientRoot.GID = b.options.AnonUID, b.options.AnonGID
+	}
+	var top fs.Entry
+	if b.options.ReadOnly || e.Backend.Root(&clientRoot, &top) != 0 {
+		return
+	}
+	const needed = fs.MayWrite | fs.MayExecute
+	if may, errno := e.Backend.Access(&clientRoot, top.ID, &top.Attr); errno != 0 || may&needed == needed {
+		return
+	}
+	path, uid, gid := quoteForShell(e.Path), clientRoot.UID, clientRoot.GID
+	switch {
+	case actsAsDaemon(e) || !squashed:
+		b.notef("The daemon cannot write to %s, so neither can clients; change its permissions, or add -o ro.", path)
+	case b.options.AllSquash:
+		b.notef("Every caller acts as uid %d (all_squash), who cannot write to %s; set anonuid, or run: chown %d:%d %s",
+			uid, path, uid, gid, path)
+	default:
+		b.notef("Root on a client acts as uid %d (root_squash), who cannot write to %s; to let it, add -o no_root_squash.", uid, path)
+	}
+}
+
+func (b *serveBanner) String() string {
+	var out strings.Builder
+	row := func(label, value string) { fmt.Fprintf(&out, "%-10s%s\n", label+":", value) }
+	row("Provider", b.choice.String()+": "+b.choice.Reach())
+	row("RDMA", joinStringers(b.rdma))
+	row("TCP", b.tcp.String()+" (NFS and MOUNT)")
+	if b.onlyLoopback() {
+		row("Allowed", joinStringers(b.clients)+" (this host only; --allow admits others)")
+	} else {
+		row("Allowed", joinStringers(b.clients))
+	}
+	row("Options", b.options.String())
+	if b.stateDir != "" {
+		row("State", quoteForShell(b.stateDir))
+	}
+	for _, note := range b.notes {
+		row("Note", note)
+	}
+	if command := b.softwareDeviceCommand(); command != "" {
+		out.WriteString("\nA client with no RDMA card first needs a software one, on its interface that faces this host:\n")
+		fmt.Fprintf(&out, "  %s\n", command)
+	}
+	out.WriteString("\nMount, as root on the client:\n")
+	for _, path := range b.paths {
+		fmt.Fprintf(&out, "  %s\n", b.mountCommand(path))
+	}
+	return out.String()
+}
+
+// softwareDeviceCommand returns "" for InfiniBand, which has no such device.
+func (b *serveBanner) softwareDeviceCommand() string {
+	link := "eth0"
+	if b.address.IsLoopback() {
+		link = "lo"
+	}
+	switch fabrics := b.choice.Fabrics(); {
+	case slices.Contains(fabrics, providers.IWARP):
+		return "rdma link add siw0 type siw netdev " + link
+	case slices.Contains(fabrics, providers.RoCE):
+		return "rdma link add rxe0 type rxe netdev " + link
+	}
+	return ""
+}
+
+func (b *serveBanner) mountCommand(path string) string {
+	proto, host := "rdma", b.address.String()
+	if b.address.Is6() {
+		proto, host = "rdma6", "["+host+"]"
+	}
+	return fmt.Sprintf("mount -t nfs -o vers=3,proto=%s,port=%d,mountport=%d,nolock %s /mnt",
+		proto, b.rdma[0].Port(), b.tcp.Port(), quoteForShell(host+":"+path))
+}
+
+func joinStringers[T fmt.Stringer](items []T) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = item.String()
+	}
+	return strings.Join(texts, ", ")
+}
+
+var plainShellWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// quoteForShell returns one shell word, on one line, that stands for text.
+func quoteForShell(text string) string {
+	if plainShellWord.MatchString(text) {
+		return text
+	}
+	if !strings.ContainsFunc(text, unicode.IsControl) {
+		return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	}
+	var word strings.Builder
+	for _, c := range []byte(text) {
+		if c < ' ' || c > '~' || c == '\'' || c == '\\' {
+			fmt.Fprintf(&word, `\%03o`, c)
+		} else {
+			word.WriteByte(c)
+		}
+	}
+	return "$'" + word.String() + "'"
+}

@@ -1,0 +1,56 @@
+package server
+
+import (
+	"github.com/sirupsen/logrus"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+// Config describes a server. Only Exports is required.
+type Config struct {
+	Exports []Export
+	// Providers carry RDMA. The default is the built-in iWARP provider.
+	Providers []qp.Provider
+	// Host is the address to listen on. By default that is loopback or, if an
+	// export admits a client from elsewhere, every address.
+	Host string
+	// RDMAPort and TCPPort each carry both NFS and MOUNT. Port 0 picks a free
+	// one; clients expect 20049 and 2049.
+	RDMAPort, TCPPort int
+	// StateDir keeps the key that signs file handles, so that mounts survive a
+	// restart. One server at a time can use it. Without one, the key is new in
+	// each run.
+	StateDir string
+	// Log is logrus's standard logger by default.
+	Log logrus.FieldLogger
+}
+
+// An Export is a tree that clients can mount. It needs either Backend or Dir.
+type Export struct {
+	// Path is the absolute path that clients ask for.
+	Path string
+	// Backend holds the files. It stays the caller's, to close once the server
+	// has ended.
+	Backend fs.Backend
+	// Dir is a directory that the server opens, and closes, with package
+	// fs/local. StateDir holds its name index, and is hidden from clients.
+	Dir string
+	// Clients may use the export. Each is an address, a network, a host name or
+	// "*". The default is loopback.
+	Clients []string
+	// Options is a list of exports(5) options, over the default
+	// "rw,sync,root_squash,insecure".
+	Options string
+}
+
+// A ConfigError is a failure that a different setting would mend.
+type ConfigError struct {
+	// Field names that setting: a field of Config or of Export.
+	Field string
+	Err   error
+}
+
+func (e *ConfigError) Error() string { return e.Err.Error() }
+
+func (e *ConfigError) Unwrap() error { return e.Err }

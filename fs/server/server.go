@@ -1,0 +1,185 @@
+// Package server embeds an NFS server in a Go program. It serves NFSv3 and MOUNT
+// over RDMA and over TCP.
+//
+// [Listen] and [Server.Serve] give full control. [Serve] is the one line that
+// takes the place of go-nfs's nfs.Serve.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/export"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/lograte"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/mount3"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/nfs3"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+	"github.com/nfsrdmad/nfsrdmad/rpc/svcrdma"
+	"github.com/nfsrdmad/nfsrdmad/rpc/tcp"
+	"github.com/nfsrdmad/nfsrdmad/rw"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp/iwarp"
+)
+
+// shutdownGrace is how long running calls have to send their replies.
+const shutdownGrace = 10 * time.Second
+
+// A Server is listening. It holds its ports and its state directory until Serve
+// returns or Close is called.
+type Server struct {
+	log       logrus.FieldLogger
+	strangers *lograte.Limiter
+	table     *export.Table
+	exports   []Export
+	// owned is the state directory, and the backends that the server opened.
+	owned         []io.Closer
+	tcpListeners  []net.Listener
+	rdmaListeners []qp.Listener
+
+	// life is held by whichever of Serve and Close will release the server.
+	life     sync.Mutex
+	released bool
+	closing  context.Context
+	close    context.CancelFunc
+}
+
+// Listen checks config, opens the exports and starts to listen. Clients can
+// connect once it returns, and are answered once Serve runs.
+func Listen(config Config) (*Server, error) { return listen(config, nil) }
+
+// listen uses tcpListener, unless it is nil, in place of config.TCPPort.
+func listen(config Config, tcpListener net.Listener) (*Server, error) {
+	plans, err := planExports(config.Exports)
+	if err != nil {
+		return nil, err
+	}
+	hosts := []string{config.Host}
+	if config.Host == "" && onlyLoopback(plans) {
+		hosts = []string{loopback4, loopback6}
+	}
+	if len(config.Providers) == 0 {
+		config.Providers = []qp.Provider{iwarp.New(iwarp.Options{})}
+	}
+	if config.Log == nil {
+		config.Log = logrus.StandardLogger()
+	}
+	s := &Server{log: config.Log, strangers: lograte.New(config.Log)}
+	s.closing, s.close = context.WithCancel(context.Background())
+
+	err = s.openExports(plans, config.StateDir)
+	if err == nil {
+		err = s.listenRDMA(hosts, config.RDMAPort, config.Providers)
+	}
+	if err == nil && tcpListener == nil {
+		err = s.listenTCP(hosts, config.TCPPort)
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	if tcpListener != nil {
+		s.tcpListeners = []net.Listener{tcpListener}
+	}
+	return s, nil
+}
+
+// RDMAAddrs returns the addresses of the RDMA listeners, in the order of
+// Config.Providers and IPv4 first. All have the same port.
+func (s *Server) RDMAAddrs() []netip.AddrPort {
+	addrs := make([]netip.AddrPort, len(s.rdmaListeners))
+	for i, l := range s.rdmaListeners {
+		addrs[i] = l.Addr()
+	}
+	return addrs
+}
+
+// TCPAddr returns the address of the TCP listener. When that is the default
+// 127.0.0.1, the server also listens on that port of ::1.
+func (s *Server) TCPAddr() netip.AddrPort {
+	addr := s.tcpListeners[0].Addr().(*net.TCPAddr).AddrPort()
+	return netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+}
+
+// Exports returns the exports, each with its Path cleaned and its Backend set.
+func (s *Server) Exports() []Export { return slices.Clone(s.exports) }
+
+// Serve answers calls until ctx ends, Close is called or a listener fails. It
+// then gives the calls that are running ten seconds to reply, disconnects, and
+// releases the server. After an orderly stop it returns nil. A server can be
+// served only once.
+func (s *Server) Serve(ctx context.Context) error {
+	s.life.Lock()
+	defer s.life.Unlock()
+	if s.released {
+		return fmt.Errorf("serve: %w", net.ErrClosed)
+	}
+	dispatcher := rpc.NewDispatcher(s.log, nfs3.Program(s.table, s.log), mount3.Program(s.table, s.log))
+	pool := rw.NewPool(0)
+	overRDMA := svcrdma.NewServer(svcrdma.Config{Dispatcher: dispatcher, Pool: pool, Log: s.log, Admit: s.admit})
+	overTCP := tcp.NewServer(tcp.Config{Dispatcher: dispatcher, Pool: pool, Log: s.log, Admit: s.admit})
+
+	var running sync.WaitGroup
+	ended := make(chan error, len(s.rdmaListeners)+len(s.tcpListeners))
+	for _, l := range s.rdmaListeners {
+		running.Go(func() { ended <- overRDMA.Serve(l) })
+	}
+	for _, l := range s.tcpListeners {
+		running.Go(func() { ended <- overTCP.Serve(l) })
+	}
+	var failure error
+	select {
+	case <-ctx.Done():
+	case <-s.closing.Done():
+	case failure = <-ended:
+	}
+
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	for _, shutdown := range []func(context.Context) error{overRDMA.Shutdown, overTCP.Shutdown} {
+		running.Go(func() {
+			if err := shutdown(grace); err != nil {
+				s.log.WithError(err).Warn("disconnected clients whose calls had not finished")
+			}
+		})
+	}
+	running.Wait()
+	return errors.Join(failure, pool.Close(), s.release())
+}
+
+// Close releases a server that has not been served. Otherwise it stops Serve and
+// waits for it.
+func (s *Server) Close() error {
+	s.close()
+	s.life.Lock()
+	defer s.life.Unlock()
+	if s.released {
+		return nil
+	}
+	closeAll(s.rdmaListeners)
+	closeAll(s.tcpListeners)
+	return s.release()
+}
+
+func (s *Server) release() error {
+	s.released = true
+	return closeAll(s.owned)
+}
+
+func (s *Server) admit(client netip.Addr) bool {
+	if s.table.Admits(client) {
+		return true
+	}
+	if log, ok := s.strangers.Next(); ok {
+		log.WithField("client", client).Warn("dropped a connection: no export allows this client")
+	}
+	return false
+}
