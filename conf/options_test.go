@@ -1,0 +1,78 @@
+package conf
+
+import (
+	"math"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+var goodOptions = []struct{ list, want string }{
+	{"", "rw,sync,root_squash,insecure"},
+	{"ro,async,no_root_squash,secure", "ro,async,no_root_squash,secure"},
+	{"ro,rw,async,sync,all_squash,no_all_squash,", "rw,sync,root_squash,insecure"},
+	{"all_squash,anonuid=1000,anongid=0", "rw,sync,root_squash,insecure,all_squash,anonuid=1000,anongid=0"},
+	{"anonuid=-2", "rw,sync,root_squash,insecure,anonuid=4294967294"},
+	{"no_subtree_check,no_wdelay,sec=sys,xprtsec=none", "rw,sync,root_squash,insecure"},
+	{"fsid=root", "rw,sync,root_squash,insecure,fsid=0"},
+	{"fsid=0x10", "rw,sync,root_squash,insecure,fsid=16"},
+	{"fsid=3200000002", "rw,sync,root_squash,insecure,fsid=3200000002"},
+	{"fsid=C673203D-A9E0-4B6E-A0CA-3C5F0E7D2A11", "rw,sync,root_squash,insecure,fsid=c673203da9e04b6ea0ca3c5f0e7d2a11"},
+}
+
+var badOptions = []struct{ option, want string }{
+	{"wo", "unknown"},
+	{"ro=1", "unknown"},
+	{" sync", "space"},
+	{"sec=krb5", "Kerberos"},
+	{"sec=sys:krb5p", "Kerberos"},
+	{"sec", "sec=sys"},
+	{"xprtsec=tls", "TLS"},
+	{"mountpoint", "not supported"},
+	{"anonuid", "number"},
+	{"anonuid=bob", "number"},
+	{"anonuid=-1", "number"},
+	{"anongid=4294967295", "number"},
+	{"anongid=4294967296", "number"},
+	{"fsid=", "UUID"},
+	{"fsid=4294967296", "UUID"},
+	{"fsid=c673203da9e04b6eXXca3c5f0e7d2a11", "UUID"},
+}
+
+func TestOptions(t *testing.T) {
+	for _, tc := range goodOptions {
+		if got, err := DefaultOptions().With(tc.list); err != nil || got.String() != tc.want {
+			t.Errorf("With(%q) = %v, %v; want %s", tc.list, got, err, tc.want)
+		}
+	}
+}
+
+func TestBadOptionIsNamed(t *testing.T) {
+	for _, tc := range badOptions {
+		_, err := DefaultOptions().With("rw," + tc.option + ",sync")
+		if err == nil || !strings.Contains(err.Error(), strconv.Quote(tc.option)) || !strings.Contains(err.Error(), tc.want) {
+			t.Errorf("With(%q) = %v, want the option and %q", tc.option, err, tc.want)
+		}
+	}
+}
+
+func FuzzOptions(f *testing.F) {
+	for _, tc := range goodOptions {
+		f.Add(tc.list)
+	}
+	for _, tc := range badOptions {
+		f.Add(tc.option)
+	}
+	f.Fuzz(func(t *testing.T, list string) {
+		o, err := DefaultOptions().With(list)
+		if err != nil {
+			return
+		}
+		if o.AnonUID == math.MaxUint32 || o.AnonGID == math.MaxUint32 {
+			t.Fatalf("%q sets an id of -1", list)
+		}
+		if again, err := DefaultOptions().With(o.String()); err != nil || again != o {
+			t.Fatalf("%q prints as %q, which reads as %v, %v", list, o, again, err)
+		}
+	})
+}
