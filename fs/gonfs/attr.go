@@ -1,0 +1,131 @@
+package gonfs
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"os"
+	"syscall"
+	"time"
+
+	nfsfile "github.com/willscott/go-nfs/file"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/gonfs/internal/filemode"
+)
+
+// An inodeKey is a filesystem's own identity for a file. Number 0 means none.
+type inodeKey struct {
+	volume         *volume
+	device, number uint64
+}
+
+func inodeOf(v *volume, info os.FileInfo) inodeKey {
+	key := inodeKey{volume: v, number: attrOf(info).FileID}
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		key.device = stat.Dev
+	}
+	return key
+}
+
+func onHost(info os.FileInfo) bool {
+	_, ok := info.Sys().(*syscall.Stat_t)
+	return ok
+}
+
+func timeOf(t time.Time) fs.Time {
+	if t.IsZero() {
+		return fs.Time{}
+	}
+	return fs.Time{Sec: t.Unix(), Nsec: uint32(t.Nanosecond())}
+}
+
+// attrOf returns what the filesystem itself says about a file.
+func attrOf(info os.FileInfo) fs.Attr {
+	size, mtime := uint64(max(info.Size(), 0)), timeOf(info.ModTime())
+	attr := fs.Attr{
+		Valid: true, Type: filemode.Type(info.Mode()), Mode: filemode.Bits(info.Mode()), Links: 1,
+		Size: size, Used: size, Atime: mtime, Mtime: mtime, Ctime: mtime,
+	}
+	if info.IsDir() {
+		attr.Type = fs.Directory
+	}
+	if more := nfsfile.GetInfo(info); more != nil {
+		attr.Links, attr.UID, attr.GID = max(more.Nlink, 1), more.UID, more.GID
+		attr.Major, attr.Minor, attr.FileID = more.Major, more.Minor, more.Fileid
+	}
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		attr.Used = uint64(stat.Blocks) * 512
+		attr.Atime = fs.Time{Sec: stat.Atim.Sec, Nsec: uint32(stat.Atim.Nsec)}
+		attr.Ctime = fs.Time{Sec: stat.Ctim.Sec, Nsec: uint32(stat.Ctim.Nsec)}
+	}
+	return attr
+}
+
+// describe completes info with what the adapter knows and the filesystem does not.
+func (n *node) describe(id fs.ID, info os.FileInfo) *file {
+	attr := attrOf(info)
+	if attr.FileID = n.number; n.number == 0 {
+		attr.FileID = hash64(id.Bytes())
+	}
+	if n.open != nil && n.open.buffers() {
+		attr.Size = max(attr.Size, n.open.end)
+	}
+	if n.volume.clockless {
+		if n.kind != fs.Directory {
+			n.summarize(attr.Size)
+		}
+		attr.Mtime = timeOf(n.modified)
+		attr.Atime, attr.Ctime = attr.Mtime, attr.Mtime
+	}
+	// Clients drop their caches when the change time moves.
+	if !n.onHost && n.changed.After(time.Unix(attr.Ctime.Sec, int64(attr.Ctime.Nsec))) {
+		attr.Ctime = timeOf(n.changed)
+	}
+	return &file{id: id, attr: attr, volume: n.volume, identity: n}
+}
+
+func (n *node) touch() {
+	n.modified = time.Now()
+	n.changed = n.modified
+}
+
+func (n *node) summarize(summary uint64) {
+	if summary != n.summary {
+		n.summary = summary
+		n.touch()
+	}
+}
+
+// toggle records that the adapter has added a name to a directory, or removed one.
+func (n *node) toggle(name string) { n.summarize(n.summary ^ cookieOf(name)) }
+
+func (s *pathStore) GetAttr(c *fs.Caller, id fs.ID, out *fs.Attr) (errno fs.Errno) {
+	s.begin(c, looking)
+	defer s.end(c, looking, &errno)
+	*out = fs.Attr{}
+	f, errno := s.find(c, id)
+	if errno != 0 {
+		return errno
+	}
+	if f.isDir() && f.volume.clockless {
+		// Without times, only the names show that the program has changed it.
+		infos, errno := f.volume.readDir(f.path())
+		if errno != 0 {
+			return errno
+		}
+		var summary uint64
+		for _, info := range infos {
+			summary ^= cookieOf(info.Name())
+		}
+		f.node().summarize(summary)
+		s.refresh(f)
+	}
+	*out = f.attr
+	return 0
+}
+
+// hash64 is the same in every process, and clients cannot make it collide.
+func hash64(b []byte) uint64 {
+	sum := sha256.Sum256(b)
+	return binary.BigEndian.Uint64(sum[:])
+}

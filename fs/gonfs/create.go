@@ -1,0 +1,188 @@
+package gonfs
+
+import (
+	"cmp"
+	"syscall"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+)
+
+const maxExclusiveCreates = 4096
+
+// exclusiveCreates remembers the verifiers of the latest exclusive creates, each
+// until the SetAttr that shows that the client has the reply.
+type exclusiveCreates struct {
+	verifiers map[fs.ID]uint64
+	order     []fs.ID
+}
+
+func (e *exclusiveCreates) add(id fs.ID, verifier uint64) {
+	if e.verifiers == nil {
+		e.verifiers = map[fs.ID]uint64{}
+	}
+	if len(e.order) == maxExclusiveCreates {
+		delete(e.verifiers, e.order[0])
+		e.order = e.order[1:]
+	}
+	e.verifiers[id] = verifier
+	e.order = append(e.order, id)
+}
+
+func (a *adapter) Create(c *fs.Caller, dirID fs.ID, name string, spec *fs.NewFile, out *fs.Entry, dirChange *fs.Change) (errno fs.Errno) {
+	a.begin(c, changing)
+	defer a.end(c, changing, &errno)
+	*out = fs.Entry{}
+	dir, errno := a.findToChange(c, dirID, dirChange)
+	if errno != 0 {
+		return errno
+	}
+	defer a.finish(dir, dirChange)
+	f, errno := a.lookIn(c, dir, name)
+	switch {
+	case errno != 0:
+	case f != nil:
+		errno = a.createAgain(c, f, spec)
+	default:
+		f, errno = a.create(c, dir, name, spec)
+	}
+	if errno != 0 {
+		return errno
+	}
+	// Also for a file that was there: the call that made it may still be syncing.
+	errno = cmp.Or(a.persist(c, f), a.persist(c, dir))
+	a.refresh(f)
+	*out = f.entry()
+	return errno
+}
+
+// createAgain answers a create whose name is taken by f.
+func (a *adapter) createAgain(c *fs.Caller, f *file, spec *fs.NewFile) fs.Errno {
+	switch {
+	case spec.Type != fs.Regular || f.attr.Type != fs.Regular || spec.How == fs.Guarded:
+		return syscall.EEXIST
+	case spec.How == fs.Exclusive:
+		if verifier, ok := a.exclusives.verifiers[f.id]; !ok || verifier != spec.Verifier {
+			return syscall.EEXIST
+		}
+	case spec.Attr.Fields&fs.SetSize != 0:
+		return a.setAttr(c, f, fs.SetAttr{Fields: fs.SetSize, Size: spec.Attr.Size})
+	}
+	return 0
+}
+
+func (a *adapter) create(c *fs.Caller, dir *file, name string, spec *fs.NewFile) (*file, fs.Errno) {
+	if errno := dir.needEditable(c); errno != 0 {
+		return nil, errno
+	}
+	set, errno := initialAttributes(c, dir, spec)
+	if errno != 0 {
+		return nil, errno
+	}
+	v, path := dir.volume, dir.pathOf(name)
+	if errno := v.make(path, spec, set.Mode); errno != 0 {
+		return nil, errno
+	}
+	f, errno := a.created(dir, name)
+	if errno != 0 {
+		return nil, errno
+	}
+	if errno := a.apply(c, f, set, true); errno != 0 {
+		a.release(c, f)
+		if v.remove(path, spec.Type) == 0 {
+			a.removed(dir, name, f)
+		}
+		return nil, errno
+	}
+	if spec.Type == fs.Regular && spec.How == fs.Exclusive {
+		a.exclusives.add(f.id, spec.Verifier)
+	}
+	return f, 0
+}
+
+// initialAttributes checks what c asks of a new file, and fills in the rest.
+func initialAttributes(c *fs.Caller, dir *file, spec *fs.NewFile) (fs.SetAttr, fs.Errno) {
+	v, set := dir.volume, spec.Attr
+	switch {
+	case spec.Type < fs.Regular || spec.Type > fs.FIFO:
+		return set, syscall.EINVAL
+	case (spec.Type == fs.BlockDevice || spec.Type == fs.CharDevice) && v.unix != nil && c.UID != 0:
+		return set, syscall.EPERM
+	case len(spec.Target) > maxPath:
+		return set, syscall.ENAMETOOLONG
+	}
+	set.Fields &^= timesNow
+	if spec.Type != fs.Regular {
+		set.Fields &^= fs.SetSize
+	}
+	if set.Fields&fs.SetMode == 0 {
+		set.Fields, set.Mode = set.Fields|fs.SetMode, 0o644
+		if spec.Type == fs.Directory {
+			set.Mode = 0o755
+		}
+	}
+
+	inherit := dir.attr.Mode&syscall.S_ISGID != 0
+	attr := fs.Attr{Type: spec.Type, UID: c.UID, GID: c.GID}
+	if inherit {
+		attr.GID = dir.attr.GID
+	}
+	if errno := v.permitSet(c, &attr, &set); errno != 0 {
+		return set, errno
+	}
+	if inherit && spec.Type == fs.Directory {
+		set.Mode |= syscall.S_ISGID
+	}
+	if spec.Type == fs.Symlink {
+		set.Fields &^= fs.SetMode
+	}
+	if v.enforcing {
+		if set.Fields&fs.SetUID == 0 {
+			set.UID = attr.UID
+		}
+		if set.Fields&fs.SetGID == 0 {
+			set.GID = attr.GID
+		}
+		set.Fields |= fs.SetUID | fs.SetGID
+	}
+	return set, 0
+}
+
+func (a *adapter) Link(c *fs.Caller, id, dirID fs.ID, name string, attr *fs.Attr, dirChange *fs.Change) (errno fs.Errno) {
+	a.begin(c, changing)
+	defer a.end(c, changing, &errno)
+	f, errno := a.findInto(c, id, attr)
+	dir, dirErrno := a.findToChange(c, dirID, dirChange)
+	if dirErrno != 0 {
+		return dirErrno
+	}
+	defer a.finish(dir, dirChange)
+	if errno != 0 {
+		return errno
+	}
+	switch taken, errno := a.lookIn(c, dir, name); {
+	case errno != 0:
+		return errno
+	case taken != nil:
+		return syscall.EEXIST
+	case f.volume != dir.volume:
+		return syscall.EXDEV
+	}
+	switch errno := dir.needEditable(c); {
+	case errno != 0:
+		return errno
+	case dir.volume.unix == nil:
+		return syscall.EOPNOTSUPP
+	case f.isDir():
+		return syscall.EPERM
+	}
+	if err := dir.volume.unix.Link(f.path(), dir.pathOf(name)); err != nil {
+		return errnoOf(err)
+	}
+	if _, errno := a.created(dir, name); errno != 0 {
+		return errno
+	}
+	errno = cmp.Or(a.persist(c, f), a.persist(c, dir))
+	a.refresh(f)
+	*attr = f.attr
+	return errno
+}

@@ -1,0 +1,197 @@
+package gonfs
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"syscall"
+
+	"github.com/go-git/go-billy/v5"
+	"github.com/go-git/go-billy/v5/osfs"
+	"github.com/go-git/go-billy/v5/util"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+)
+
+const (
+	billyModule = "github.com/go-git/go-billy/v5/"
+	billyMemfs  = billyModule + "memfs"
+	goNFSMemfs  = "github.com/willscott/go-nfs/helpers/memfs"
+
+	// maxMemfsFile keeps one call from asking for terabytes: memfs fills holes.
+	maxMemfsFile = 1 << 30
+	// maxWrappers ends the search through wrappers that form a ring.
+	maxWrappers = 16
+)
+
+// quirks are the faults of the stock filesystems that the adapter works round.
+type quirks struct {
+	// memfs has a Rename that loses files.
+	memfs bool
+	// clockless says that every file's modification time is always the present.
+	clockless bool
+	// followsLastLink says that Remove and Rename act on a link's target.
+	followsLastLink bool
+}
+
+func quirksOf(filesystem billy.Filesystem) (q quirks) {
+	// The type of a FileInfo shows through whatever wraps the filesystem.
+	if info, err := filesystem.Lstat(filesystem.Join()); err == nil {
+		q.learn(info)
+	}
+	var layer any = filesystem
+	for range maxWrappers {
+		if _, q.followsLastLink = layer.(*osfs.BoundOS); q.followsLastLink {
+			break
+		}
+		if wrapper, ok := layer.(interface{ Underlying() billy.Basic }); ok {
+			layer = wrapper.Underlying()
+		} else {
+			layer = embedded(layer, "Filesystem")
+		}
+	}
+	return q
+}
+
+func (q *quirks) learn(info os.FileInfo) {
+	pkg := packageOf(info)
+	q.clockless = q.clockless || pkg == billyMemfs
+	q.memfs = q.memfs || q.clockless || pkg == goNFSMemfs
+}
+
+func packageOf(value any) string {
+	t := reflect.TypeOf(value)
+	if t == nil {
+		return ""
+	}
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.PkgPath()
+}
+
+// embedded returns the embedded field of a struct that has the given name, or nil.
+func embedded(wrapper any, name string) any {
+	value := reflect.Indirect(reflect.ValueOf(wrapper))
+	if value.Kind() != reflect.Struct {
+		return nil
+	}
+	field, ok := value.Type().FieldByName(name)
+	if !ok || !field.Anonymous {
+		return nil
+	}
+	inner, err := value.FieldByIndexErr(field.Index)
+	if err != nil || !inner.CanInterface() {
+		return nil
+	}
+	return inner.Interface()
+}
+
+// bypass does the work of a BoundOS on the host's paths. Behind a wrapper, whose
+// purpose is unknown, it refuses.
+func (v *volume) bypass(work func(host func(path string) string) error) fs.Errno {
+	bound, ok := v.Filesystem.(*osfs.BoundOS)
+	if !ok {
+		return syscall.EOPNOTSUPP
+	}
+	return errnoOf(work(func(path string) string { return filepath.Join(bound.Root(), path) }))
+}
+
+// renameByCopy stands in for the Rename of memfs, which is never safe. Renaming
+// "a" also moves or deletes "ab"; a moved directory loses entries at random; and
+// a directory later made under a file's new name panics at its first entry.
+func (v *volume) renameByCopy(from, to string, replace bool) fs.Errno {
+	source, err := v.load(from)
+	if err != nil {
+		return errnoOf(err)
+	}
+	var old *savedFile
+	if replace {
+		if old, err = v.load(to); err == nil {
+			err = v.Remove(to)
+		}
+		if err != nil {
+			return errnoOf(err)
+		}
+	}
+	if err = v.restore(to, source); err == nil {
+		if err = v.erase(from, source); err == nil {
+			return 0
+		}
+		if v.restore(from, source) != nil {
+			return errnoOf(err) // the copy is the only whole one
+		}
+	}
+	// Only a wrapper makes memfs fail. Undo as much as it allows.
+	_ = v.erase(to, source)
+	if old != nil {
+		_ = v.restore(to, old)
+	}
+	return errnoOf(err)
+}
+
+// A savedFile is a copy of a file, a link or a tree.
+type savedFile struct {
+	mode     os.FileMode
+	content  []byte
+	children map[string]*savedFile
+}
+
+func (v *volume) load(path string) (*savedFile, error) {
+	info, err := v.Lstat(path)
+	if err != nil {
+		return nil, err
+	}
+	saved := &savedFile{mode: info.Mode()}
+	switch {
+	case saved.mode&os.ModeSymlink != 0:
+		target, err := v.Readlink(path)
+		saved.content = []byte(target)
+		return saved, err
+	case !saved.mode.IsDir():
+		saved.content, err = util.ReadFile(v, path)
+		return saved, err
+	}
+	infos, err := v.ReadDir(path)
+	if err != nil {
+		return nil, err
+	}
+	saved.children = make(map[string]*savedFile, len(infos))
+	for _, info := range infos {
+		if saved.children[info.Name()], err = v.load(v.Join(path, info.Name())); err != nil {
+			return nil, err
+		}
+	}
+	return saved, nil
+}
+
+// restore leaves alone the parts of saved that are at path already.
+func (v *volume) restore(path string, saved *savedFile) (err error) {
+	switch _, errno := v.lstat(path); {
+	case errno == 0:
+	case saved.mode&os.ModeSymlink != 0:
+		err = v.Symlink(string(saved.content), path)
+	case saved.mode.IsDir():
+		err = v.MkdirAll(path, saved.mode)
+	default:
+		err = util.WriteFile(v, path, saved.content, saved.mode)
+	}
+	for name, child := range saved.children {
+		if err == nil {
+			err = v.restore(v.Join(path, name), child)
+		}
+	}
+	return err
+}
+
+func (v *volume) erase(path string, saved *savedFile) error {
+	for name, child := range saved.children {
+		if err := v.erase(v.Join(path, name), child); err != nil {
+			return err
+		}
+	}
+	if err := v.Remove(path); errnoOf(err) != syscall.ENOENT {
+		return err
+	}
+	return nil
+}
