@@ -94,21 +94,22 @@ func (s *pathStore) handleOf(v *volume, parts []string) []byte {
 // rebind follows a change of the path of n. Its handle stays if the handler
 // knows the file under the new path too.
 func (s *pathStore) rebind(n *node) {
-	if n.handle != nil && !bytes.Equal(s.handleOf(n.volume, n.parts()), n.handle) {
-		s.invalidate(n)
+	handle := s.handleOf(n.volume, n.parts())
+	if bytes.Equal(handle, n.handle) {
+		return
+	}
+	s.invalidate(n)
+	if n.handle = handle; !n.moved {
+		n.moved = true
+		s.moved++
 	}
 }
 
 func (s *pathStore) invalidate(n *node) {
-	if n.handle == nil {
-		return
-	}
 	if n.volume.secret == "" {
 		// The change has happened, and retirements keep the ID from coming back.
 		_ = s.handler.InvalidateHandle(n.volume.Filesystem, n.handle)
 	}
-	n.handle = nil
-	s.unbound++
 }
 
 const maxRetirements = 1 << 16

@@ -4,7 +4,6 @@ import (
 	"container/list"
 	"math/rand/v2"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -29,7 +28,6 @@ type pathStore struct {
 	mu      sync.Mutex
 	handler nfs.Handler
 	table
-	volumes  []*volume
 	retired  retirements
 	listings []*listing // the most recently used last
 
@@ -56,7 +54,6 @@ func (s *pathStore) begin(c *fs.Caller, _ purpose) {
 
 func (s *pathStore) end(c *fs.Caller, _ purpose, errno *fs.Errno) {
 	s.trim()
-	s.volumes = slices.DeleteFunc(s.volumes, func(v *volume) bool { return v.top.forgotten })
 	syncs := s.syncs
 	s.syncs = nil
 	s.mu.Unlock()
@@ -96,7 +93,7 @@ func (s *pathStore) verify(n *node) (os.FileInfo, fs.Errno) {
 	for !n.forgotten {
 		at := n.names[0]
 		if at.parent != n.volume.top {
-			if _, errno := s.verify(at.parent); errno == syscall.ESTALE {
+			if _, errno := s.verify(at.parent); at.parent.forgotten {
 				continue // and at has gone with its parent
 			} else if errno != 0 {
 				return nil, errno
@@ -216,8 +213,9 @@ func (s *pathStore) dropName(at link) {
 		s.rebind(n)
 		return
 	}
-	if n.open != nil {
-		_ = s.close(new(fs.Caller), n.open, false) // a failure changes the verifier
+	if o := n.open; o != nil {
+		o.dirty = false // no commit can ask for it any more
+		_ = s.close(new(fs.Caller), o, false)
 	}
 	s.invalidate(n)
 	s.forget(n)

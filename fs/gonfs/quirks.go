@@ -1,6 +1,8 @@
 package gonfs
 
 import (
+	"bytes"
+	"cmp"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -174,7 +176,7 @@ func (v *volume) restore(path string, saved *savedFile) (err error) {
 	case saved.mode.IsDir():
 		err = v.MkdirAll(path, saved.mode)
 	default:
-		err = util.WriteFile(v, path, saved.content, saved.mode)
+		err = v.writeFile(path, saved)
 	}
 	for name, child := range saved.children {
 		if err == nil {
@@ -182,6 +184,16 @@ func (v *volume) restore(path string, saved *savedFile) (err error) {
 		}
 	}
 	return err
+}
+
+// writeFile is not billy's util.WriteFile, which drops the error of a failed write.
+func (v *volume) writeFile(path string, saved *savedFile) error {
+	f, err := v.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, saved.mode)
+	if err != nil {
+		return err
+	}
+	_, err = bytes.NewReader(saved.content).WriteTo(f)
+	return cmp.Or(err, f.Close())
 }
 
 func (v *volume) erase(path string, saved *savedFile) error {

@@ -61,14 +61,14 @@ func (a *adapter) setAttr(c *fs.Caller, f *file, set fs.SetAttr) fs.Errno {
 func (a *adapter) apply(c *fs.Caller, f *file, set fs.SetAttr, creating bool) fs.Errno {
 	v, kind := f.volume, f.attr.Type
 	has := func(fields fs.Fields) bool { return set.Fields&fields != 0 }
-	uid, gid := -1, -1
-	if has(fs.SetUID) && set.UID != f.attr.UID {
-		uid = int(set.UID)
+	// Not every filesystem knows that -1 leaves an id alone.
+	if !has(fs.SetUID) {
+		set.UID = f.attr.UID
 	}
-	if has(fs.SetGID) && set.GID != f.attr.GID {
-		gid = int(set.GID)
+	if !has(fs.SetGID) {
+		set.GID = f.attr.GID
 	}
-	chown := uid != -1 || gid != -1
+	chown := set.UID != f.attr.UID || set.GID != f.attr.GID || has(fs.SetUID|fs.SetGID) && v.change != nil && !creating
 	if !v.setsTimes(kind) && (creating || has(fs.SetSize)) {
 		set.Fields &^= timesNow // creating and truncating set the time by themselves
 	}
@@ -81,8 +81,7 @@ func (a *adapter) apply(c *fs.Caller, f *file, set fs.SetAttr, creating bool) fs
 	// time, so the times come last.
 	a.altered(f)
 	if chown {
-		// Not every filesystem knows that -1 leaves an id alone.
-		if err := v.change.Lchown(f.path(), idOr(uid, f.attr.UID), idOr(gid, f.attr.GID)); err != nil {
+		if err := v.change.Lchown(f.path(), int(set.UID), int(set.GID)); err != nil {
 			return errnoOf(err)
 		}
 	}
@@ -115,13 +114,6 @@ func (a *adapter) apply(c *fs.Caller, f *file, set fs.SetAttr, creating bool) fs
 	return v.chtimes(f.path(), kind,
 		pick(f.attr.Atime, set.Atime, fs.SetAtime, fs.SetAtimeNow),
 		pick(f.attr.Mtime, set.Mtime, fs.SetMtime, fs.SetMtimeNow))
-}
-
-func idOr(id int, current uint32) int {
-	if id == -1 {
-		return int(current)
-	}
-	return id
 }
 
 // setMode judges by the result, since a filesystem may accept a mode and keep

@@ -22,9 +22,10 @@ const (
 type node struct {
 	id      fs.ID
 	aliases []fs.ID
-	// handle is the handler's. It is nil once the file has left the path that the
-	// handle stands for; from then on only the table can resolve the ID.
+	// handle is the handler's for the present path.
 	handle []byte
+	// moved says that the ID holds an earlier handle, so only the table knows it.
+	moved  bool
 	volume *volume
 
 	names    []link // none for the top of a volume
@@ -97,8 +98,8 @@ type table struct {
 	byID    map[fs.ID]*node
 	byInode map[inodeKey]*node
 	recent  list.List // of *node, the most recently used last
-	// unbound counts the nodes without a handle.
-	unbound int
+	moved   int       // how many nodes are
+	volumes []*volume
 }
 
 func newTable(limit int) table {
@@ -181,9 +182,10 @@ func (t *table) forget(n *node) {
 	}
 	if n == n.volume.top {
 		t.size--
+		t.volumes = slices.DeleteFunc(t.volumes, func(v *volume) bool { return v == n.volume })
 	}
-	if n.handle == nil {
-		t.unbound--
+	if n.moved {
+		t.moved--
 	}
 	delete(t.byID, n.id)
 	for _, id := range n.aliases {
@@ -200,7 +202,7 @@ func (t *table) trim() {
 	for _, spare := range []bool{true, false} {
 		for tries := t.recent.Len(); t.size > t.limit && tries > 0; tries-- {
 			n := t.recent.Front().Value.(*node)
-			if len(n.children) > 0 || n.open != nil || spare && n.handle == nil && t.unbound < t.limit/2 {
+			if len(n.children) > 0 || n.open != nil || spare && n.moved && t.moved < t.limit/2 {
 				t.used(n)
 			} else {
 				t.forget(n)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/gonfs/internal/filemode"
+	"github.com/nfsrdmad/nfsrdmad/fs/gonfs/internal/memory"
 )
 
 // A volume is one filesystem of the handler, with what is known of its abilities.
@@ -174,7 +175,7 @@ func (v *volume) writeFlag() int {
 }
 
 func (v *volume) needEmpty(dir *file) fs.Errno {
-	if v.enforcing { // the memory filesystem refuses by itself, without a listing
+	if _, ok := v.Filesystem.(*memory.FS); ok { // it refuses by itself, without a listing
 		return 0
 	}
 	infos, errno := v.readDir(dir.path())
