@@ -1,0 +1,194 @@
+package call3
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/conf"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire3"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+	"github.com/nfsrdmad/nfsrdmad/rpc/tcp"
+	"github.com/nfsrdmad/nfsrdmad/xdr"
+)
+
+const (
+	nfsPort     = 2049
+	rpcbindPort = 111
+
+	rpcbindProgram = 100000
+	// rpcbindLookup is GETPORT in version 2 and GETADDR in version 3 (RFC 1833).
+	rpcbindLookup = 3
+
+	// patience bounds a step that can be done without, such as trying a port that a
+	// firewall may be hiding.
+	patience = 5 * time.Second
+)
+
+// Mount returns the handle of the directory u.Path. It speaks MOUNT over TCP, from
+// a reserved port if the process may bind one. Without u.MountPort it tries the
+// TCP port of NFS, where nfsrdmad answers, and then asks rpcbind. It unmounts at
+// once: that only tidies the server's list of clients, and the handle stays good.
+func (c *Caller) Mount(ctx context.Context, u conf.URL) (Handle, error) {
+	if len(u.Path) > wire3.MaxMountPath {
+		return "", fmt.Errorf("mount: %w", wire3.ErrNameTooLong)
+	}
+	conn, err := c.findMount(ctx, u, rpcbindPort)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	var r rpc.Request
+	r.Begin(c.xid.Add(1), wire3.MountProgram, wire3.MountVersion, wire3.MountProcMount, c.cred)
+	r.Args.String(u.Path)
+	var root Handle
+	if err = Do(ctx, conn, &r); err == nil {
+		root, err = decodeMount(&r)
+	}
+	if err != nil {
+		return "", fmt.Errorf("mount %s: %w%s", u.Path, err, mountAdvice(err))
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	r.Begin(c.xid.Add(1), wire3.MountProgram, wire3.MountVersion, wire3.MountProcUnmount, c.cred)
+	r.Args.String(u.Path)
+	_ = Do(ctx, conn, &r) // the list is only advice
+	return root, nil
+}
+
+func mountAdvice(err error) string {
+	switch {
+	case err == wire3.ErrAccess:
+		return "; check that the path is exported to this host, and that the export is insecure unless you are root"
+	case err == rpc.ProgUnavailable:
+		return "; check mountport="
+	case errors.Is(err, rpc.ErrConnectionLost):
+		return "; check that mountport= is a TCP port of MOUNT, and that the server admits this host"
+	}
+	return ""
+}
+
+func decodeMount(r *rpc.Request) (Handle, error) {
+	d, err := results(r)
+	if err != nil {
+		return "", err
+	}
+	root := decodeHandle(d)
+	return root, finish(d)
+}
+
+func dialTCP(ctx context.Context, host string, port uint16, reserved bool) (*tcp.Conn, error) {
+	return tcp.Dial(ctx, net.JoinHostPort(host, strconv.Itoa(int(port))), tcp.Options{ReservedPort: reserved})
+}
+
+func (c *Caller) findMount(ctx context.Context, u conf.URL, rpcbind uint16) (*tcp.Conn, error) {
+	port := u.MountPort
+	if port == 0 {
+		if port = nfsPort; u.TCP {
+			port = u.Port
+		}
+		conn, direct := c.tryMount(ctx, u.Host, port)
+		if direct == nil {
+			return conn, nil
+		}
+		if unresolved := (*net.DNSError)(nil); errors.As(direct, &unresolved) || ctx.Err() != nil {
+			return nil, direct
+		}
+		registered, err := c.askRPCBind(ctx, u.Host, rpcbind)
+		if err != nil {
+			return nil, fmt.Errorf("found no MOUNT service on port %d (%v) or through rpcbind (%w); "+
+				"check that the server is running, or add mountport= to the URL", port, direct, err)
+		}
+		port = registered
+	}
+	conn, err := dialTCP(ctx, u.Host, port, true)
+	if err != nil {
+		return nil, fmt.Errorf("reach the MOUNT service: %w", err)
+	}
+	return conn, nil
+}
+
+// tryMount returns a connection to the port if MOUNT answers there.
+func (c *Caller) tryMount(ctx context.Context, host string, port uint16) (*tcp.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	conn, err := dialTCP(ctx, host, port, true)
+	if err != nil {
+		return nil, err
+	}
+	var r rpc.Request
+	r.Begin(c.xid.Add(1), wire3.MountProgram, wire3.MountVersion, wire3.MountProcNull, nil)
+	if err = Do(ctx, conn, &r); err == nil {
+		err = DecodeNull(&r)
+	}
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// askRPCBind prefers version 3, which answers for the address family that it is
+// asked over. Version 2 knows only IPv4.
+func (c *Caller) askRPCBind(ctx context.Context, host string, port uint16) (uint16, error) {
+	const protocolTCP = 6
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	conn, err := dialTCP(ctx, host, port, false)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	netID := "tcp"
+	if strings.Contains(host, ":") {
+		netID = "tcp6"
+	}
+	var r rpc.Request
+	for version := uint32(3); ; version-- {
+		r.Begin(c.xid.Add(1), rpcbindProgram, version, rpcbindLookup, nil)
+		r.Args.Uint32(wire3.MountProgram)
+		r.Args.Uint32(wire3.MountVersion)
+		if version == 3 {
+			r.Args.String(netID)
+			r.Args.String("") // address
+			r.Args.String("") // owner
+		} else {
+			r.Args.Uint32(protocolTCP)
+			r.Args.Uint32(0) // port
+		}
+		if err := Do(ctx, conn, &r); err != nil {
+			return 0, err
+		}
+		if port, err := decodeRegistration(&r, version); err != rpc.ProgMismatch || version == 2 {
+			return port, err
+		}
+	}
+}
+
+func decodeRegistration(r *rpc.Request, version uint32) (port uint16, err error) {
+	const maxAddress = 128
+	d, err := r.Results()
+	if err != nil {
+		return 0, err
+	}
+	if version == 2 {
+		port = uint16(d.Count(0xffff))
+	} else if address := d.String(maxAddress); address != "" {
+		// A universal address ends in the two bytes of its port (RFC 5665 section 5.2.3).
+		fields := strings.Split(address, ".")
+		for _, field := range fields[max(len(fields)-2, 0):] {
+			octet, err := strconv.ParseUint(field, 10, 8)
+			if port = port<<8 | uint16(octet); err != nil || len(fields) < 3 {
+				d.Fail(xdr.ErrValue)
+			}
+		}
+	}
+	if d.Err() == nil && port == 0 {
+		return 0, errors.New("MOUNT version 3 is not registered")
+	}
+	return port, finish(d)
+}
