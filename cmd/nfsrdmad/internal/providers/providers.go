@@ -161,7 +161,7 @@ func (c *Choice) addVerbs(open verbsOpener) error {
 }
 
 // kibibytes uses the unit of ulimit -l.
-func kibibytes(n int64) string { return fmt.Sprintf("%d KiB", (n+1023)/1024) }
+func kibibytes(n int64) string { return fmt.Sprintf("%d KiB", n>>10) }
 
 func (c *Choice) hasActiveDevice() bool {
 	return slices.ContainsFunc(c.Devices, func(d verbs.Device) bool { return d.Active })
