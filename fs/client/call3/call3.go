@@ -102,12 +102,12 @@ func finish(d *xdr.Decoder) error {
 }
 
 // Do sends a request and waits until it is done, without calling r.Done. It returns
-// r.Err or, if ctx ended the call, the cause. Either way the request and its buffers
+// r.Err, or ctx.Err() if that ended the call. Either way the request and its buffers
 // are the caller's again.
 func Do(ctx context.Context, transport rpc.Transport, r *rpc.Request) error {
 	if ctx.Err() != nil {
 		r.Err = rpc.ErrCanceled
-		return context.Cause(ctx)
+		return ctx.Err()
 	}
 	done, previous := make(chan struct{}), r.Done
 	defer func() { r.Done = previous }()
@@ -118,7 +118,7 @@ func Do(ctx context.Context, transport rpc.Transport, r *rpc.Request) error {
 	case <-ctx.Done():
 		transport.Cancel(r)
 		if <-done; r.Err != nil {
-			return context.Cause(ctx)
+			return ctx.Err()
 		}
 	}
 	return r.Err

@@ -1,0 +1,158 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/conf"
+	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire3"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+	"github.com/nfsrdmad/nfsrdmad/rpc/xprtrdma"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+const defaultTimeout = time.Minute
+
+// Options configures a client. The zero value is ready to use.
+type Options struct {
+	// Provider carries RDMA. The default is the built-in iWARP provider.
+	Provider qp.Provider
+	// Credential is who the client claims to be. The default is the process's ids.
+	Credential *rpc.Credential
+	// Timeout is how long one call to the server may take, reconnecting and retrying
+	// included. The default is a minute.
+	Timeout time.Duration
+}
+
+// A Client is a tree of files on a server.
+type Client struct {
+	ctx context.Context
+	*mount
+}
+
+// A mount is what a client shares with its copies and its files.
+type mount struct {
+	link   *link
+	caller *call3.Caller
+	root   call3.Handle
+	// rootPath is the server's name for root.
+	rootPath string
+	sizes    call3.Sizes
+	umask    fs.FileMode
+	// maxWholeFile and maxListing bound the memory that a server can make us use.
+	maxWholeFile, maxListing int
+}
+
+// Dial connects to the tree at a URL, as conf.ParseURL reads it. The URL's path is
+// an export or anything below one. A server that cannot be reached now is an error
+// at once. ctx has no effect once Dial has returned.
+func Dial(ctx context.Context, url string, options Options) (*Client, error) {
+	u, err := conf.ParseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	if options.Timeout < 0 {
+		return nil, fmt.Errorf("the timeout %v is negative", options.Timeout)
+	}
+	timeout := cmp.Or(options.Timeout, defaultTimeout)
+	m := &mount{
+		caller: call3.NewCaller(options.Credential), umask: processUmask(),
+		maxWholeFile: 2 << 30, maxListing: 1 << 30,
+		link: newLink(timeout, func(ctx context.Context) (rpc.Transport, error) {
+			return call3.Dial(ctx, u, options.Provider, xprtrdma.Options{})
+		}),
+	}
+	if err := (&Client{ctx, m}).attach(u); err != nil {
+		m.link.close()
+		return nil, err
+	}
+	return &Client{context.Background(), m}, nil
+}
+
+func (c *Client) attach(u conf.URL) error {
+	if err := c.mountAtOrAbove(u); err != nil {
+		if c.ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
+			return fmt.Errorf("%w: %w", &timeoutError{limit: c.link.timeout}, err)
+		}
+		return err
+	}
+	if _, err := c.link.connection(c.ctx, nil); err != nil {
+		return err
+	}
+	var err error
+	if c.sizes, err = c.fsInfo(); err != nil {
+		return pathError("mount", u.Path, err)
+	}
+	if below, _ := relativeTo(c.rootPath, u.Path); below != "" {
+		found, err := c.walk(below, followLast)
+		if err != nil {
+			return pathError("mount", u.Path, err)
+		}
+		c.root, c.rootPath = found.Handle, u.Path
+	}
+	return nil
+}
+
+// mountAtOrAbove settles for the export when the server will not mount the path
+// itself, as many will not for a file, a subdirectory or a symbolic link.
+func (c *Client) mountAtOrAbove(u conf.URL) (err error) {
+	ctx, cancel := context.WithTimeout(c.ctx, c.link.timeout)
+	defer cancel()
+	c.rootPath = u.Path
+	c.root, err = c.caller.Mount(ctx, u)
+	if _, refused := errors.AsType[wire3.Status](err); !refused {
+		return err
+	}
+	export, listErr := c.caller.FindExport(ctx, u)
+	if listErr != nil || export == "" || export == u.Path {
+		return err
+	}
+	u.Path, c.rootPath = export, export
+	c.root, err = c.caller.Mount(ctx, u)
+	return err
+}
+
+// processUmask reads /proc, because umask(2) cannot ask without changing it.
+func processUmask() fs.FileMode {
+	status, _ := os.ReadFile("/proc/self/status")
+	_, field, _ := strings.Cut(string(status), "\nUmask:")
+	var umask fs.FileMode
+	if _, err := fmt.Sscanf(field, "%o", &umask); err != nil {
+		return 0o022
+	}
+	return umask
+}
+
+// WithContext returns a client on the same connection whose operations, and those
+// of the files that it opens, end when ctx does. An operation that is cut short
+// returns within about a tenth of a second and leaves the caller's buffer alone
+// from then on. The server may still have carried it out.
+func (c *Client) WithContext(ctx context.Context) *Client { return &Client{ctx, c.mount} }
+
+// Close disconnects. Operations of the client, its copies and its files, even those
+// under way, then fail with fs.ErrClosed.
+func (c *Client) Close() error { return c.link.close() }
+
+// pathError unwraps the statuses that POSIX has too, since os.IsNotExist and its
+// kin look no deeper than one PathError.
+func pathError(op, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if status, ok := err.(wire3.Status); ok && status <= wire3.ErrRemote && wire3.StatusOf(status.Errno()) == status {
+		err = status.Errno()
+	}
+	if err == rpc.BadCredential || err == rpc.AuthTooWeak {
+		err = fmt.Errorf("%w: %w", fs.ErrPermission, err)
+	}
+	return &fs.PathError{Op: op, Path: name, Err: err}
+}
+
+func badReply(what string) error { return fmt.Errorf("%w: %s", rpc.ErrBadReply, what) }

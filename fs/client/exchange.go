@@ -1,0 +1,168 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire3"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+)
+
+// cancelGrace is how long a canceled call still waits for its reply. Taking its
+// memory back any sooner costs the connection, and every other call a resend.
+const cancelGrace = 100 * time.Millisecond
+
+// errExpired becomes a timeoutError before it leaves an exchange.
+var errExpired = errors.New("the call's time is up")
+
+type timeoutError struct {
+	limit time.Duration
+	// last is the latest setback, if there was any.
+	last error
+}
+
+func (e *timeoutError) Error() string {
+	if e.last == nil {
+		return fmt.Sprintf("the server did not answer in %v", e.limit)
+	}
+	return fmt.Sprintf("gave up on the server after %v: %v", e.limit, e.last)
+}
+
+func (*timeoutError) Timeout() bool { return true }
+func (*timeoutError) Unwrap() error { return os.ErrDeadlineExceeded }
+
+type request struct {
+	rpc.Request
+	done chan struct{}
+}
+
+var requests = sync.Pool{New: func() any {
+	r := &request{done: make(chan struct{}, 1)}
+	r.Done = func(*rpc.Request) { r.done <- struct{}{} }
+	return r
+}}
+
+// An exchange is one call, over as many connections as it takes.
+type exchange struct {
+	*link
+	ctx     context.Context
+	expired chan struct{}
+	r       *request
+	setback error
+	// losses counts the connections that ended with the call on them.
+	losses int
+}
+
+// call gets the answer to the request that fill makes. resent says that the server
+// may have run it more than once.
+func (l *link) call(ctx context.Context, fill func(*rpc.Request), decode func(*rpc.Request) error) (resent bool, err error) {
+	x := exchange{link: l, ctx: ctx, expired: make(chan struct{}), r: requests.Get().(*request)}
+	expired := x.expired
+	defer time.AfterFunc(l.timeout, func() { close(expired) }).Stop()
+	for refusals := 1; err == nil; refusals++ {
+		// After JUKEBOX the call needs a new XID, or a reply cache would say it again.
+		fill(&x.r.Request)
+		if err = x.deliver(); err != nil {
+			break
+		}
+		if err = decode(&x.r.Request); err != wire3.ErrJukebox {
+			break
+		}
+		x.setback = err
+		err = x.pause(refusals)
+	}
+	x.r.Payload, x.r.Sink = nil, nil
+	requests.Put(x.r)
+	if err == errExpired {
+		err = &timeoutError{l.timeout, x.setback}
+	}
+	return x.losses > 0, err
+}
+
+func (x *exchange) pause(failures int) error {
+	return x.await(x.ctx, x.expired, nil, time.After(backOff(failures)))
+}
+
+// interruption says why the exchange must not go on.
+func (x *exchange) interruption() error {
+	select {
+	case <-x.expired:
+		return errExpired
+	case <-x.life.Done():
+		return fs.ErrClosed
+	default:
+		return x.ctx.Err()
+	}
+}
+
+// deliver sends the request, unchanged, until a connection lasts long enough to answer.
+func (x *exchange) deliver() error {
+	for {
+		if err := x.interruption(); err != nil {
+			return err
+		}
+		c, err := x.connection(x.ctx, x.expired)
+		if c == nil {
+			return err
+		}
+		if err != nil {
+			x.setback = err
+			continue
+		}
+		if err := x.send(c); !errors.Is(err, rpc.ErrConnectionLost) {
+			return err
+		}
+		x.drop(c)
+		x.losses++
+		if err := x.pause(x.losses - 1); err != nil {
+			return err
+		}
+	}
+}
+
+// send returns only when the transport has let go of the request.
+func (x *exchange) send(c *connection) error {
+	r, heard := x.r, c.replies.Load()
+	// A connection can die without a word. Half the time is left for another.
+	silence := time.NewTimer(x.timeout / 2)
+	defer silence.Stop()
+	c.transport.Start(&r.Request)
+	for silent := false; ; {
+		select {
+		case <-r.done:
+			if r.Err == nil {
+				c.replies.Add(1)
+			} else if !silent {
+				x.setback = r.Err
+			}
+			return r.Err
+		case <-silence.C:
+			if silent = c.replies.Load() == heard; silent {
+				x.drop(c)
+			}
+		case <-x.ctx.Done():
+			return x.abandon(c, x.ctx.Err())
+		case <-x.expired:
+			return x.abandon(c, errExpired)
+		}
+	}
+}
+
+func (x *exchange) abandon(c *connection, cause error) error {
+	select {
+	case <-x.r.done:
+	case <-time.After(cancelGrace):
+		c.transport.Cancel(&x.r.Request)
+		<-x.r.done
+	}
+	if x.r.Err != nil {
+		return cause
+	}
+	c.replies.Add(1)
+	return nil
+}

@@ -1,0 +1,145 @@
+package client
+
+import (
+	"cmp"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+)
+
+const (
+	// pipelineDepth is how many calls one transfer has outstanding.
+	pipelineDepth = 16
+	// commitEvery bounds what one COMMIT must flush, and what a restart makes us send again.
+	commitEvery = 64 << 20
+)
+
+// inPieces cuts p into pieces of a size and has move transfer them, several at once.
+// move must do its whole piece or fail. inPieces returns once no piece is in use, with
+// the length of the unbroken start of p that was moved, and the failure that ends it.
+func inPieces(p []byte, size int, move func(piece []byte, start int) (int, error)) (n int, err error) {
+	if len(p) <= size {
+		return move(p, 0)
+	}
+	var (
+		workers sync.WaitGroup
+		mu      sync.Mutex // guards next, n and err
+		next    int
+	)
+	n = len(p)
+	for range min(pipelineDepth, (len(p)+size-1)/size) {
+		workers.Go(func() {
+			mu.Lock()
+			defer mu.Unlock()
+			for next < n {
+				start := next
+				next += size
+				mu.Unlock()
+				moved, failure := move(p[start:min(start+size, len(p))], start)
+				mu.Lock()
+				if failure != nil && start+moved < n {
+					n, err = start+moved, failure
+				}
+			}
+		})
+	}
+	workers.Wait()
+	return n, err
+}
+
+// read fills p, or says why not: io.EOF if the file ends first.
+func (c *Client) read(file call3.Handle, p []byte, offset uint64) (int, error) {
+	return inPieces(p, c.sizes.Read, func(piece []byte, start int) (filled int, err error) {
+		for eof := false; filled < len(piece) && err == nil; {
+			if eof {
+				return filled, io.EOF
+			}
+			var n int
+			_, err = c.link.call(c.ctx,
+				func(r *rpc.Request) { c.caller.Read(r, file, offset+uint64(start+filled), piece[filled:]) },
+				func(r *rpc.Request) (err error) {
+					if n, eof, err = call3.DecodeRead(r); err == nil && n == 0 && !eof {
+						err = badReply("a READ brought neither data nor the end of the file")
+					}
+					return err
+				})
+			filled += n
+		}
+		return filled, err
+	})
+}
+
+// write returns how much of p is on stable storage.
+func (c *Client) write(file call3.Handle, p []byte, offset uint64) (stable int, err error) {
+	for batch := range slices.Chunk(p, commitEvery) {
+		n, err := c.writeBatch(file, batch, offset+uint64(stable))
+		if stable += n; err != nil {
+			return stable, err
+		}
+	}
+	return stable, nil
+}
+
+func (c *Client) writeBatch(file call3.Handle, p []byte, offset uint64) (int, error) {
+	if len(p) > c.sizes.Write {
+		var unstable verifiers
+		n, writeErr := c.send(file, p, offset, call3.Unstable, &unstable)
+		if !unstable.any {
+			return n, writeErr
+		}
+		if _, gaveUp := writeErr.(*timeoutError); gaveUp {
+			return 0, writeErr
+		}
+		verifier, err := c.commit(file)
+		if err == nil && !unstable.mixed && verifier == unstable.first {
+			return n, writeErr
+		}
+		if err = cmp.Or(writeErr, err); err != nil {
+			return 0, err
+		}
+		// The server may have lost some of it (RFC 1813 section 3.3.21). Stable writes
+		// get through even if it goes on restarting.
+	}
+	return c.send(file, p, offset, call3.FileSync, new(verifiers))
+}
+
+// verifiers sums up those of the writes that still need a COMMIT.
+type verifiers struct {
+	mu         sync.Mutex
+	first      uint64
+	any, mixed bool
+}
+
+func (v *verifiers) add(verifier uint64) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if !v.any {
+		v.first, v.any = verifier, true
+	}
+	v.mixed = v.mixed || verifier != v.first
+}
+
+func (c *Client) send(file call3.Handle, p []byte, offset uint64, how call3.Stability, unstable *verifiers) (int, error) {
+	return inPieces(p, c.sizes.Write, func(piece []byte, start int) (sent int, err error) {
+		for sent < len(piece) {
+			written, err := ask(c, func(r *rpc.Request) {
+				c.caller.Write(r, file, offset+uint64(start+sent), piece[sent:], how)
+			}, call3.DecodeWrite)
+			switch {
+			case err != nil:
+				return sent, err
+			case written.Count == 0:
+				return sent, badReply("a WRITE took no data and gave no reason")
+			case written.Stability < how:
+				return sent, badReply("a WRITE was less stable than it was asked to be")
+			case written.Stability != call3.FileSync:
+				unstable.add(written.Verifier)
+			}
+			sent += written.Count
+		}
+		return sent, nil
+	})
+}

@@ -1,0 +1,117 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"syscall"
+
+	nfs "github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+)
+
+// maxLinks is Linux's limit on the symbolic links behind one name.
+const maxLinks = 40
+
+var errEscapes = fmt.Errorf("%w: a symbolic link leads out of the mounted tree", fs.ErrPermission)
+
+// A place is where a name leads. dir and name are empty unless the last step was a
+// look-up; the Entry is empty if that found nothing.
+type place struct {
+	dir  call3.Handle
+	name string
+	call3.Entry
+}
+
+// vacant says whether the walk that gave p and err lacked only its last component.
+func (p *place) vacant(err error) bool { return p.dir != "" && errors.Is(err, fs.ErrNotExist) }
+
+// lastLink says what a walk does when the name itself is a symbolic link.
+type lastLink bool
+
+const (
+	followLast lastLink = true
+	keepLast   lastLink = false
+)
+
+func checkName(name string) error {
+	if !fs.ValidPath(strings.ToValidUTF8(name, "?")) || strings.Contains(name, "\x00") {
+		return fs.ErrInvalid
+	}
+	if len(name) > maxPath {
+		return syscall.ENAMETOOLONG
+	}
+	return nil
+}
+
+// relativeTo returns what an absolute path has below dir.
+func relativeTo(dir, absolute string) (below string, inside bool) {
+	below, inside = strings.CutPrefix(absolute, strings.TrimSuffix(dir, "/"))
+	return strings.TrimLeft(below, "/"), inside && (below == "" || below[0] == '/')
+}
+
+// walk resolves a name. It never asks the server for "..", which could leave the tree.
+func (c *Client) walk(name string, last lastLink) (place, error) {
+	if err := checkName(name); err != nil {
+		return place{}, err
+	}
+	dirs, rest := []call3.Handle{c.root}, strings.Split(name, "/")
+	for links := 0; len(rest) > 0; {
+		at := place{dir: dirs[len(dirs)-1], name: rest[0]}
+		rest = rest[1:]
+		if at.name == "" || at.name == "." {
+			continue
+		}
+		if at.name == ".." {
+			if dirs = dirs[:len(dirs)-1]; len(dirs) == 0 {
+				return place{}, errEscapes
+			}
+			continue
+		}
+		found, err := c.lookup(at.dir, at.name)
+		switch {
+		case err != nil && len(rest) == 0:
+			return at, err
+		case err != nil:
+			return place{}, err
+		case found.Attr.Type == nfs.Symlink && (len(rest) > 0 || last == followLast):
+			if links++; links > maxLinks {
+				return place{}, syscall.ELOOP
+			}
+			target, fromRoot, err := c.follow(found.Handle)
+			if err != nil {
+				return place{}, err
+			}
+			if rest = append(strings.Split(target, "/"), rest...); fromRoot {
+				dirs = dirs[:1]
+			}
+		case len(rest) == 0:
+			at.Entry = found
+			return at, nil
+		case found.Attr.Type != nfs.Directory:
+			return place{}, syscall.ENOTDIR
+		default:
+			dirs = append(dirs, found.Handle)
+		}
+	}
+	attr, err := c.getAttr(dirs[len(dirs)-1])
+	return place{Entry: call3.Entry{Handle: dirs[len(dirs)-1], Attr: attr}}, err
+}
+
+// follow returns a link's target, relative to its directory or else to the root.
+func (c *Client) follow(link call3.Handle) (target string, fromRoot bool, err error) {
+	switch target, err = c.readLink(link); {
+	case err != nil:
+		return "", false, err
+	case target == "" || strings.Contains(target, "\x00"):
+		return "", false, badReply("a symbolic link's target is not a path")
+	case target[0] != '/':
+		return target, false, nil
+	}
+	target, inside := relativeTo(c.rootPath, target)
+	if !inside {
+		return "", false, errEscapes
+	}
+	return target, true, nil
+}
