@@ -1,0 +1,169 @@
+package rw
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func plainArena(t *testing.T, pool *Pool, access qp.Access) *Arena {
+	a, err := NewArena(pool, nil, qp.Limits{}, access)
+	must(t, err)
+	return a
+}
+
+// takeAll takes whole slabs until the arena refuses.
+func takeAll(t *testing.T, a *Arena) (taken []Buffer) {
+	for {
+		b, err := a.TryGet(SlabSize)
+		if errors.Is(err, ErrPoolExhausted) {
+			return taken
+		}
+		must(t, err)
+		taken = append(taken, b)
+	}
+}
+
+func releaseAll(buffers ...Buffer) {
+	for _, b := range buffers {
+		b.Release()
+	}
+}
+
+func TestBuffersNeverOverlapAndAllComeBack(t *testing.T) {
+	pool := NewPool(4 * SlabSize)
+	a := plainArena(t, pool, 0)
+	rng := rand.New(rand.NewPCG(3, 4))
+	var held []Buffer
+	for i := range 3000 {
+		size := 1 + rng.IntN(1<<rng.IntN(18))
+		if b, err := a.TryGet(size); err == nil {
+			if len(b.Buf) < size {
+				t.Fatalf("asked for %d bytes and got %d", size, len(b.Buf))
+			}
+			copy(b.Buf, bytes.Repeat([]byte{byte(i)}, len(b.Buf)))
+			held = append(held, b)
+		}
+		for len(held) > 0 && rng.IntN(100) < 49 {
+			k := rng.IntN(len(held))
+			if b := held[k].Buf; bytes.Count(b, b[:1]) != len(b) {
+				t.Fatal("a buffer was written through another")
+			}
+			held[k].Release()
+			held = slices.Delete(held, k, k+1)
+		}
+	}
+	releaseAll(held...)
+	must(t, pool.Close())
+}
+
+func TestPoolKeepsRoomForOthers(t *testing.T) {
+	pool := NewPool(8 * SlabSize)
+	greedy := takeAll(t, plainArena(t, pool, qp.ReadSink))
+	moreIncoming := takeAll(t, plainArena(t, pool, qp.ReadSink))
+	first, second := takeAll(t, plainArena(t, pool, 0)), takeAll(t, plainArena(t, pool, 0))
+	last := takeAll(t, plainArena(t, pool, 0))
+	if got := []int{len(greedy), len(moreIncoming), len(first), len(second), len(last)}; !slices.Equal(got, []int{6, 0, 1, 1, 0}) {
+		t.Fatalf("the arenas got %v slabs", got)
+	}
+	if pool.Close() == nil {
+		t.Fatal("Close() overlooked the slabs in use")
+	}
+	releaseAll(slices.Concat(greedy, first, second)...)
+}
+
+func TestGetWaitsForMemoryOrTheEnd(t *testing.T) {
+	pool := NewPool(2 * SlabSize)
+	held := append(takeAll(t, plainArena(t, pool, 0)), takeAll(t, plainArena(t, pool, 0))...)
+	served, stopped := plainArena(t, pool, 0), plainArena(t, pool, 0)
+	results, announced := make(chan error, 4), make(chan bool, 4)
+	for _, a := range []*Arena{served, served, stopped, stopped} {
+		go func() {
+			b, err := a.Get(SlabSize, func() { announced <- true })
+			b.Release()
+			results <- err
+		}()
+		<-announced
+	}
+	stopped.Stop()
+	for range 2 {
+		if err := <-results; !errors.Is(err, ErrConnectionLost) {
+			t.Fatalf("Get() = %v on a stopped arena", err)
+		}
+	}
+	releaseAll(held...)
+	must(t, errors.Join(<-results, <-results, pool.Close()))
+}
+
+func TestIdlePoolIsUnmapped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool := NewPool(8 * SlabSize)
+		releaseAll(takeAll(t, plainArena(t, pool, 0))...)
+		time.Sleep(2*idleTime + time.Second)
+		pool.mu.Lock()
+		defer pool.mu.Unlock()
+		if len(pool.free) != 0 || pool.trimmer != nil {
+			t.Fatalf("%d slabs are still mapped", len(pool.free))
+		}
+	})
+}
+
+// pinningQP registers up to limit regions.
+type pinningQP struct {
+	qp.QP
+	limit, regions, calls int
+}
+
+func (q *pinningQP) Register([]byte, qp.Access) (qp.Region, error) {
+	if q.calls++; q.regions == q.limit {
+		return qp.Region{}, qp.ErrPinLimit
+	}
+	q.regions++
+	return qp.Region{LocalKey: uint32(q.calls)}, nil
+}
+
+func (q *pinningQP) Deregister(qp.Region) error { q.regions--; return nil }
+
+func TestPinnedArenaGrowsOnceAndShrinksWhenIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pool, q := NewPool(0), &pinningQP{limit: 3}
+		a, err := NewArena(pool, q, qp.Limits{Pinned: true}, 0)
+		must(t, err)
+		for range 5 {
+			taken := takeAll(t, a)
+			if len(taken) != 3 || taken[2].Key != 3 {
+				t.Fatalf("took %d slabs, want the 3 that can be pinned", len(taken))
+			}
+			releaseAll(taken...)
+		}
+		if q.calls != 4 {
+			t.Fatalf("%d registrations, want 3 and one refusal", q.calls)
+		}
+		time.Sleep(2*idleTime + time.Second)
+		if a.Stop(); q.regions != 1 || pool.Leased() != 0 {
+			t.Fatalf("%d regions and %d bytes are held when idle", q.regions, pool.Leased())
+		}
+		a.Release()
+		must(t, pool.Close())
+	})
+}
+
+func TestFailedRegistrationIsAMappingError(t *testing.T) {
+	_, err := NewArena(NewPool(0), &pinningQP{}, qp.Limits{Pinned: true}, 0)
+	if !errors.Is(err, ErrMappingFailed) || !errors.Is(err, qp.ErrPinLimit) {
+		t.Fatalf("NewArena() = %v", err)
+	}
+}
