@@ -55,6 +55,9 @@ type Attr struct {
 	Major, Minor        uint32
 	FileID              uint64
 	Atime, Mtime, Ctime Time
+	// Version differs after every change to the file, even two within one tick of
+	// the clock behind Ctime. A backend that leaves it 0 has Ctime used instead.
+	Version uint64
 }
 
 // A Change holds the attributes of a file before and after an operation. Before

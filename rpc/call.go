@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"context"
 	"net/netip"
 
 	"github.com/nfsrdmad/nfsrdmad/xdr"
@@ -11,6 +12,20 @@ type Peer struct {
 	Addr netip.AddrPort
 	// RDMA says that the connection is RPC-over-RDMA, where the port proves nothing.
 	RDMA bool
+	// Back reaches the peer over this same connection.
+	Back Backchannel
+}
+
+// A Backchannel carries calls from a server to its client (RFC 8167). It may be kept
+// after the call that brought it, and is safe for concurrent use.
+type Backchannel interface {
+	// Call sends r, waits for the reply or the end of ctx, and sets r.Reply or
+	// r.Err. The call and its reply travel inline, one call at a time, and r.Done
+	// is not used. A procedure must not wait for Call: the client may be unable to
+	// answer until it has that procedure's reply.
+	Call(ctx context.Context, r *Request)
+	// Ended is closed when the connection has ended.
+	Ended() <-chan struct{}
 }
 
 // A Carrier is the side of a server transport that a running call can reach.
