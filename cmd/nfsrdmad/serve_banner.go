@@ -130,27 +130,31 @@ func (b *serveBanner) String() string {
 		row("Note", note)
 	}
 	if command := b.softwareDeviceCommand(); command != "" {
-		out.WriteString("\nA client with no RDMA card first needs a software one, on its interface that faces this host:\n")
+		out.WriteString("\nA client with no RDMA card first needs a software one (eth0 stands for its network interface):\n")
 		fmt.Fprintf(&out, "  %s\n", command)
 	}
 	out.WriteString("\nMount, as root on the client:\n")
 	for _, path := range b.paths {
 		fmt.Fprintf(&out, "  %s\n", b.mountCommand(path))
 	}
+	if b.address.IsLoopback() {
+		tcp := "tcp"
+		if b.address.Is6() {
+			tcp = "tcp6"
+		}
+		fmt.Fprintf(&out, "\nLinux cannot reach a loopback address through siw or rxe. Restart with --allow and the client's\n"+
+			"network address, even if the client is this host, or change the mount to proto=%s,port=%d.\n", tcp, b.tcp.Port())
+	}
 	return out.String()
 }
 
 // softwareDeviceCommand returns "" for InfiniBand, which has no such device.
 func (b *serveBanner) softwareDeviceCommand() string {
-	link := "eth0"
-	if b.address.IsLoopback() {
-		link = "lo"
-	}
 	switch fabrics := b.choice.Fabrics(); {
 	case slices.Contains(fabrics, providers.IWARP):
-		return "rdma link add siw0 type siw netdev " + link
+		return "rdma link add siw0 type siw netdev eth0"
 	case slices.Contains(fabrics, providers.RoCE):
-		return "rdma link add rxe0 type rxe netdev " + link
+		return "rdma link add rxe0 type rxe netdev eth0"
 	}
 	return ""
 }

@@ -26,6 +26,16 @@ func TestMountCommandSurvivesAShell(t *testing.T) {
 	}
 }
 
+func TestLoopbackMountComesWithAWayOut(t *testing.T) {
+	for address, want := range map[string]string{"127.0.0.1": "proto=tcp,port=2049.", "::1": "proto=tcp6,port=2049.", "192.0.2.1": ""} {
+		addr := netip.MustParseAddr(address)
+		b := serveBanner{choice: &providers.Choice{Builtin: true}, address: addr, tcp: netip.AddrPortFrom(addr, 2049)}
+		if text := b.String(); !strings.Contains(text, want) || strings.Contains(text, "cannot reach a loopback") != (want != "") {
+			t.Errorf("at %s:\n%s", address, text)
+		}
+	}
+}
+
 func TestSoftwareDeviceSuitsTheFabric(t *testing.T) {
 	for fabric, want := range map[string]string{
 		providers.IWARP:      "rdma link add siw0 type siw netdev eth0",

@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // A serveBinary is the path of the built command.
@@ -28,6 +30,7 @@ func TestServe(t *testing.T) {
 		t.Fatalf("%v: %s", err, out)
 	}
 	t.Run("start and stop", binary.startAndStop)
+	t.Run("second signal", binary.secondSignal)
 	t.Run("identity", binary.identity)
 	t.Run("memory", binary.memory)
 	t.Run("mistakes", binary.mistakes)
@@ -100,7 +103,7 @@ func (b serveBinary) startAndStop(t *testing.T) {
 		p.find(t, `^Provider: iwarp .* iWARP clients can connect`)
 		p.find(t, `^Allowed: +127.0.0.0/8, ::1 `)
 		p.find(t, `^Options: +rw,async,root_squash,secure$`)
-		p.find(t, `^ +rdma link add siw0 type siw netdev lo$`)
+		p.find(t, `^ +rdma link add siw0 type siw netdev eth0$`)
 		ports := p.find(t, `^ +mount -t nfs -o vers=3,proto=rdma,port=(\d+),mountport=(\d+),nolock 127.0.0.1:`+regexp.QuoteMeta(dir)+` /mnt$`)
 		for _, port := range ports { // idle connections must not hold up the stop
 			conn, err := net.Dial("tcp", "127.0.0.1:"+port)
@@ -121,6 +124,34 @@ func (b serveBinary) startAndStop(t *testing.T) {
 		if json.Unmarshal([]byte(lines[len(lines)-1]), &last); err != nil || last.Msg != "stopped" {
 			t.Errorf("after %v: %v, %s", signal, err, &p.stderr)
 		}
+	}
+}
+
+// secondSignal holds the stop up with a log that nobody reads.
+func (b serveBinary) secondSignal(t *testing.T) {
+	unread, log, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unread.Close()
+	defer log.Close()
+	room, err := unix.FcntlInt(log.Fd(), unix.F_GETPIPE_SZ, 0)
+	if err == nil {
+		_, err = log.Write(make([]byte, room))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := b.command(t, "--memory", "/m")
+	p.Stderr = log
+	p.start(t, 1)
+	go func() {
+		for p.Process.Signal(syscall.SIGTERM) == nil {
+			time.Sleep(20 * time.Millisecond)
+		}
+	}()
+	if p.Wait(); p.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGTERM {
+		t.Errorf("ended with %v", p.ProcessState)
 	}
 }
 

@@ -34,7 +34,7 @@ type Export struct {
 	// has ended.
 	Backend fs.Backend
 	// Dir is a directory that the server opens, and closes, with package
-	// fs/local. StateDir holds its name index, and is hidden from clients.
+	// fs/local. If StateDir lies inside it, clients cannot enter that.
 	Dir string
 	// Clients may use the export. Each is an address, a network, a host name or
 	// "*". The default is loopback.

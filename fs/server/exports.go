@@ -81,23 +81,20 @@ func onlyLoopback(plans []plan) bool {
 	return true
 }
 
-// openExports locks the state directory before it opens the indexes there.
-func (s *Server) openExports(plans []plan, stateDir string) (err error) {
+// openExports opens the state directory first, which must exist to be hidden.
+func (s *Server) openExports(plans []plan, stateDir string) error {
 	key := handle.NewKey()
-	var dir *state.Dir
+	var options local.Options
 	if stateDir != "" {
-		if dir, err = state.Open(stateDir); err != nil {
+		dir, err := state.Open(stateDir)
+		if err != nil {
 			return &ConfigError{"StateDir", err}
 		}
-		key, s.owned = dir.Key, append(s.owned, dir)
+		key, options.Hide, s.owned = dir.Key, []string{dir.Path}, append(s.owned, dir)
 	}
 	var exports []*export.Export
 	for _, p := range plans {
 		if p.Dir != "" {
-			var options local.Options
-			if dir != nil {
-				options = local.Options{IndexFile: dir.IndexFile(p.id), Hide: []string{dir.Path}}
-			}
 			backend, err := local.Open(p.Dir, options)
 			if err != nil {
 				return &ConfigError{"Dir", err}

@@ -41,6 +41,8 @@ func Export(t testing.TB, path string, backend fs.Backend, options string, clien
 // A Conn stands for one connection. Tests may change its exported fields
 // between calls.
 type Conn struct {
+	// T is told of failures.
+	T    testing.TB
 	Peer rpc.Peer
 	// Cred is the caller; nil is AUTH_NONE.
 	Cred *rpcv2.AuthsysParms
@@ -53,7 +55,6 @@ type Conn struct {
 	// Ended makes Grow fail.
 	Ended bool
 
-	t             testing.TB
 	dispatcher    *rpc.Dispatcher
 	inline, large []byte
 }
@@ -62,7 +63,7 @@ type Conn struct {
 func NewConn(t testing.TB, dispatcher *rpc.Dispatcher) *Conn {
 	c := &Conn{
 		Peer: rpc.Peer{Addr: netip.MustParseAddrPort("127.0.0.1:40000")}, Cred: new(rpcv2.AuthsysParms),
-		t: t, dispatcher: dispatcher,
+		T: t, dispatcher: dispatcher,
 		inline: make([]byte, inlineSize), large: bytes.Repeat([]byte{0xdb}, rpc.MaxMessage),
 	}
 	c.Call.Peer, c.Call.Carrier = &c.Peer, c
@@ -88,11 +89,11 @@ func (r Raw) WriteTo(w io.Writer) (int64, error) { return bytes.NewReader(r).Wri
 
 // Encode returns the XDR of values.
 func (c *Conn) Encode(values ...io.WriterTo) Raw {
-	c.t.Helper()
+	c.T.Helper()
 	var b bytes.Buffer
 	for _, value := range values {
 		if _, err := value.WriteTo(&b); err != nil {
-			c.t.Fatal(err)
+			c.T.Fatal(err)
 		}
 	}
 	return b.Bytes()
@@ -100,7 +101,7 @@ func (c *Conn) Encode(values ...io.WriterTo) Raw {
 
 // Message returns a call to version 3 of a program, with the next XID.
 func (c *Conn) Message(program, procedure uint32, args io.WriterTo) []byte {
-	c.t.Helper()
+	c.T.Helper()
 	body := rpcv2.CallBody{Rpcvers: 2, Prog: program, Vers: 3, Proc: procedure}
 	if c.Cred != nil {
 		body.Cred = rpcv2.OpaqueAuth{Flavor: rpcv2.AUTH_SYS, Body: c.Encode(c.Cred)}
@@ -118,18 +119,18 @@ func (c *Conn) Dispatch(message []byte) []byte {
 	}
 	reply := c.Call.Reply.Bytes()
 	if start := &reply[0]; start != &c.inline[0] && start != &c.large[0] {
-		c.t.Errorf("procedure %d made a reply of %d bytes without reserving it", c.Call.Procedure, len(reply))
+		c.T.Errorf("procedure %d made a reply of %d bytes without reserving it", c.Call.Procedure, len(reply))
 	}
 	return reply
 }
 
 // Try makes a call that the server must accept, and returns its status and results.
 func (c *Conn) Try(program, procedure uint32, args io.WriterTo) (rpcv2.AcceptStat, *bytes.Reader) {
-	c.t.Helper()
+	c.T.Helper()
 	reply := bytes.NewReader(c.Dispatch(c.Message(program, procedure, args)))
 	var header rpcv2.RpcMsg
 	if _, err := header.ReadFrom(reply); err != nil || header.Xid != c.XID {
-		c.t.Fatalf("procedure %d: reply %+v, %v", procedure, header, err)
+		c.T.Fatalf("procedure %d: reply %+v, %v", procedure, header, err)
 	}
 	accepted := header.Body.(*rpcv2.RpcMsgBody_REPLY).Rbody.(*rpcv2.ReplyBody_MSG_ACCEPTED)
 	return accepted.Areply.ReplyData.GetStat(), reply
@@ -138,11 +139,11 @@ func (c *Conn) Try(program, procedure uint32, args io.WriterTo) (rpcv2.AcceptSta
 // Do makes a call that must succeed as an RPC, and whose results read must
 // consume to the last byte.
 func Do[T any](c *Conn, program, procedure uint32, args io.WriterTo, read func(io.Reader) (T, int64, error)) T {
-	c.t.Helper()
+	c.T.Helper()
 	status, reply := c.Try(program, procedure, args)
 	results, _, err := read(reply)
 	if status != rpcv2.SUCCESS || err != nil || reply.Len() != 0 {
-		c.t.Fatalf("procedure %d: RPC status %d, %v, %d bytes left over", procedure, status, err, reply.Len())
+		c.T.Fatalf("procedure %d: RPC status %d, %v, %d bytes left over", procedure, status, err, reply.Len())
 	}
 	return results
 }

@@ -220,8 +220,10 @@ func FuzzMount(f *testing.F) {
 		f.Add([]byte(dirpath(path)))
 	}
 	f.Add([]byte(dirpath("/srv/data/a/b")))
+	x := newFixture(f)
 	f.Fuzz(func(t *testing.T, args []byte) {
-		x := newFixture(t)
+		x.T = t
+		x.logs.Reset()
 		status, reply := x.Try(wire3.MountProgram, 1, calltest.Raw(args))
 		if status == rpcv2.GARBAGE_ARGS {
 			return

@@ -1,7 +1,6 @@
 package nfs3
 
 import (
-	"bytes"
 	"io"
 	"os"
 	"path/filepath"
@@ -24,9 +23,9 @@ import (
 // A fixture serves one directory through fs/local, under three exports.
 type fixture struct {
 	*calltest.Conn
-	t    testing.TB
-	dir  string
-	logs *logtest.Hook
+	backend fs.Backend
+	dir     string
+	logs    *logtest.Hook
 	// root and twin are writable, and open to loopback only.
 	root, twin, readOnly v3.NfsFh3
 }
@@ -49,28 +48,33 @@ func fixtureOn(t testing.TB, backend fs.Backend, dir string) *fixture {
 		calltest.Export(t, "/twin", backend, "no_root_squash,async"),
 		calltest.Export(t, "/ro", backend, "no_root_squash,ro"),
 	}
-	key := handle.Key{1}
 	log, logs := logtest.NewNullLogger()
-	f := &fixture{t: t, dir: dir, logs: logs}
-	f.Conn = calltest.NewConn(t, rpc.NewDispatcher(log, Program(export.NewTable(key, exports), log)))
-	t.Cleanup(func() {
-		for _, entry := range logs.AllEntries() {
-			if entry.Level <= logrus.ErrorLevel {
-				t.Error(entry.Message)
-			}
-		}
-	})
-
-	var top fs.Entry
-	if errno := backend.Root(new(fs.Caller), &top); errno != 0 {
-		t.Fatal(errno)
-	}
-	for i, fh := range []*v3.NfsFh3{&f.root, &f.twin, &f.readOnly} {
-		var h handle.Handle
-		handle.NewSigner(key).Seal(exports[i].ID, &top.ID, &h)
-		fh.Data = bytes.Clone(h.Bytes())
-	}
+	f := &fixture{backend: backend, dir: dir, logs: logs}
+	f.Conn = calltest.NewConn(t, rpc.NewDispatcher(log, Program(export.NewTable(handle.Key{}, exports), log)))
+	f.root, f.twin, f.readOnly = f.top("/root"), f.top("/twin"), f.top("/ro")
+	t.Cleanup(func() { f.checkLog(t) })
 	return f
+}
+
+// top returns the handle that MOUNT would give for an export.
+func (f *fixture) top(path string) v3.NfsFh3 {
+	var top fs.Entry
+	if errno := f.backend.Root(new(fs.Caller), &top); errno != 0 {
+		f.T.Fatal(errno)
+	}
+	var h handle.Handle
+	handle.NewSigner(handle.Key{}).Seal(handle.ExportIDOf(path, ""), &top.ID, &h)
+	return v3.NfsFh3{Data: h.Bytes()}
+}
+
+// checkLog reports the panics that the dispatcher has contained.
+func (f *fixture) checkLog(t testing.TB) {
+	for _, entry := range f.logs.AllEntries() {
+		if entry.Level <= logrus.ErrorLevel {
+			t.Error(entry.Message)
+		}
+	}
+	f.logs.Reset()
 }
 
 func must(t testing.TB, err error) {
@@ -106,28 +110,28 @@ var readers = []func(io.Reader) (results, int64, error){
 
 // expect makes a call and checks its status.
 func (f *fixture) expect(want v3.Nfsstat3, procedure uint32, args io.WriterTo) results {
-	f.t.Helper()
+	f.T.Helper()
 	got := calltest.Do(f.Conn, wire3.NFSProgram, procedure, args, readers[procedure])
 	if status := got.GetStatus(); status != want {
-		f.t.Fatalf("procedure %d: got %s, want %s", procedure, v3.Nfsstat3_name[status], v3.Nfsstat3_name[want])
+		f.T.Fatalf("procedure %d: got %s, want %s", procedure, v3.Nfsstat3_name[status], v3.Nfsstat3_name[want])
 	}
 	return got
 }
 
 func (f *fixture) ok(procedure uint32, args io.WriterTo) results {
-	f.t.Helper()
+	f.T.Helper()
 	return f.expect(v3.NFS3_OK, procedure, args)
 }
 
 func at(dir v3.NfsFh3, name string) v3.Diropargs3 { return v3.Diropargs3{Dir: dir, Name: name} }
 
 func (f *fixture) lookup(dir v3.NfsFh3, name string) v3.NfsFh3 {
-	f.t.Helper()
+	f.T.Helper()
 	return f.ok(wire3.ProcLookup, &v3.Lookup3args{What: at(dir, name)}).(*v3.Lookup3res_NFS3_OK).Resok.Object
 }
 
 func (f *fixture) getAttr(file v3.NfsFh3) v3.Fattr3 {
-	f.t.Helper()
+	f.T.Helper()
 	return f.ok(wire3.ProcGetAttr, &file).(*v3.Getattr3res_NFS3_OK).Resok.ObjAttributes
 }
 
@@ -135,14 +139,14 @@ func (f *fixture) path(name string) string { return filepath.Join(f.dir, name) }
 
 // put makes a file behind the server's back, and returns its handle.
 func (f *fixture) put(name string, content []byte) v3.NfsFh3 {
-	f.t.Helper()
-	must(f.t, os.WriteFile(f.path(name), content, 0o644))
+	f.T.Helper()
+	must(f.T, os.WriteFile(f.path(name), content, 0o644))
 	return f.lookup(f.root, name)
 }
 
 func (f *fixture) stat(name string) (st syscall.Stat_t) {
-	f.t.Helper()
-	must(f.t, syscall.Lstat(f.path(name), &st))
+	f.T.Helper()
+	must(f.T, syscall.Lstat(f.path(name), &st))
 	return st
 }
 
@@ -207,6 +211,6 @@ func tour(dir, file, link v3.NfsFh3, name string) []step {
 // tourIn prepares a tour of the export whose top is dir.
 func (f *fixture) tourIn(dir v3.NfsFh3) []step {
 	f.put("file", []byte("content"))
-	must(f.t, os.Symlink("file", f.path("link")))
+	must(f.T, os.Symlink("file", f.path("link")))
 	return tour(dir, f.lookup(dir, "file"), f.lookup(dir, "link"), "new")
 }

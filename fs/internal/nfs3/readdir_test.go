@@ -20,7 +20,7 @@ func (f *fixture) populate() map[string]int {
 	names := map[string]int{".": 1, "..": 1}
 	for i := range 120 {
 		name := fmt.Sprint(i, strings.Repeat("n", i%50))
-		must(f.t, os.WriteFile(f.path(name), nil, 0o644))
+		must(f.T, os.WriteFile(f.path(name), nil, 0o644))
 		names[name] = 1
 	}
 	return names

@@ -4,7 +4,6 @@
 //	format   the version of this layout
 //	key      the key that signs file handles, and its checksum
 //	lock     locked while a server runs, and holds its process id
-//	index/   one name index for each directory export
 package state
 
 import (
@@ -23,7 +22,6 @@ const (
 	formatFile = "format"
 	keyFile    = "key"
 	lockFile   = "lock"
-	indexDir   = "index"
 
 	formatPrefix = "nfsrdmad state "
 	format       = 1
@@ -61,11 +59,6 @@ func Open(path string) (*Dir, error) {
 // Close lets another server have the directory.
 func (d *Dir) Close() error { return d.lock.Close() }
 
-// IndexFile returns where the name index of an export belongs.
-func (d *Dir) IndexFile(export handle.ExportID) string {
-	return filepath.Join(d.Path, indexDir, fmt.Sprintf("%014x", uint64(export)))
-}
-
 func (d *Dir) file(name string) string { return filepath.Join(d.Path, name) }
 
 func (d *Dir) acquire() (err error) {
@@ -101,7 +94,7 @@ func (d *Dir) load() error {
 	}
 	d.Key, err = readKey(d.file(keyFile))
 	if errors.Is(err, os.ErrNotExist) {
-		if _, err := os.Lstat(d.file(indexDir)); formatted || err == nil {
+		if formatted {
 			return damaged("the key file is missing")
 		}
 		d.Key = handle.NewKey()
@@ -110,10 +103,7 @@ func (d *Dir) load() error {
 	if err == nil && !formatted {
 		err = writeDurably(d.file(formatFile), fmt.Sprint(formatPrefix, format, "\n"))
 	}
-	if err != nil {
-		return err
-	}
-	return makeDir(d.file(indexDir))
+	return err
 }
 
 func (d *Dir) checkFormat() (present bool, err error) {

@@ -89,7 +89,6 @@ func TestDamageIsReportedAndLeftAlone(t *testing.T) {
 		want   string
 	}{
 		{"key removed", func() error { return os.Remove(keyFile) }, "key file is missing"},
-		{"only the indexes left", func() error { os.Remove(formatFile); return os.Remove(keyFile) }, "key file is missing"},
 		{"key emptied", write(keyFile, ""), "key file is damaged"},
 		{"key cut short", func() error { return os.Truncate(keyFile, 64) }, "key file is damaged"},
 		{"key altered", write(keyFile, "1"+encodeKey(handle.Key{})[1:]), "key file is damaged"},
