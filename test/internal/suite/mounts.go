@@ -43,8 +43,8 @@ var mountCases = []testCase{
 		if option(c.options, "rsize") == "" && option(c.options, "wsize") == "" {
 			c.same(stats.Option("rsize")+" "+stats.Option("wsize"), "1048576 1048576")
 		}
-		if stats.count(c, connects) != 1 || stats.count(c, unknownReplies) != 0 {
-			c.Errorf("the client reconnected, or had replies to no call: %v", stats["xprt"])
+		if stats.count(c, connects) != c.atMount.count(c, connects) || stats.count(c, unknownReplies) != 0 {
+			c.Errorf("the client reconnected, or had replies to no call: %v, and at first %v", stats["xprt"], c.atMount["xprt"])
 		}
 		if !overRDMA(c.options) {
 			return

@@ -34,9 +34,10 @@ func RunData(t *testing.T, client *guest.Machine, server *Server, options string
 func run(t *testing.T, client *guest.Machine, server *Server, options string, cases []testCase) {
 	mount := server.Mount(t, client, options)
 	defer mount.unmount(t)
+	atMount := mount.Stats(t)
 	for _, tc := range cases {
 		passed := t.Run(tc.name, func(t *testing.T) {
-			c := &trial{T: t, server: server, mount: mount, options: options}
+			c := &trial{T: t, server: server, mount: mount, atMount: atMount, options: options}
 			c.enterNewFolder()
 			tc.run(c)
 		})
@@ -52,6 +53,7 @@ type trial struct {
 	*testing.T
 	server  *Server
 	mount   *Mount
+	atMount Stats // before the first case
 	options string
 	folder  string // under the export, with a leading slash
 }

@@ -1,0 +1,42 @@
+package test
+
+import (
+	"testing"
+
+	"github.com/nfsrdmad/nfsrdmad/test/internal/guest"
+	"github.com/nfsrdmad/nfsrdmad/test/internal/suite"
+)
+
+// builtin boots a client with siw, and describes a daemon on the host for it.
+func builtin(t *testing.T, options guest.Options) (*guest.Guest, suite.Daemon) {
+	t.Helper()
+	g := guest.Boot(t, options)
+	g.AddDevice(t, guest.Siw)
+	return g, suite.Daemon{
+		Machine: g.Host, Program: guest.Build(t, "cmd/nfsrdmad", "-race"),
+		Addr: guest.HostAddr, Allow: guest.Addr, Provider: "iwarp",
+	}
+}
+
+func TestDaemonAsRoot(t *testing.T) {
+	g, daemon := builtin(t, guest.Options{})
+	t.Run("rdma", func(t *testing.T) { suite.Run(t, g.Machine, daemon.Start(t), suite.V3RDMA) })
+	t.Run("tcp", func(t *testing.T) { suite.RunData(t, g.Machine, daemon.Start(t), suite.V3TCP) })
+}
+
+func TestDaemonAsOrdinaryUser(t *testing.T) {
+	g, daemon := builtin(t, guest.Options{})
+	daemon.User = suite.OrdinaryUser
+	suite.Run(t, g.Machine, daemon.Start(t), suite.V3RDMA)
+}
+
+func TestMemoryExport(t *testing.T) {
+	g, daemon := builtin(t, guest.Options{})
+	daemon.Memory = true
+	suite.Run(t, g.Machine, daemon.Start(t), suite.V3RDMA)
+}
+
+func TestMTU1500(t *testing.T) {
+	g, daemon := builtin(t, guest.Options{MTU: 1500})
+	suite.RunData(t, g.Machine, daemon.Start(t), suite.V3RDMA)
+}
