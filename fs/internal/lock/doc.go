@@ -1,0 +1,34 @@
+// Package lock holds a server's byte-range locks and its grace period. It knows no
+// protocol: NFSv4 and NLM share one Table and one Grace, and so contend with each other.
+//
+// # Locks
+//
+// A Request names a file, an owner and a range. Ranges split and merge as in POSIX.
+// The table checks no permission and does not consult the grace period; a protocol
+// does both first. Lock, Test and Unlock fail with a *Conflict, with ErrClientLimit or
+// ErrServerLimit, or with the backend's fs.Errno, and then have changed nothing.
+//
+// Where the backend is an fs.Locker, the union of a file's locks is also held in the
+// filesystem. A process on the server, or a client that came to the same file through
+// another export, then shows as a Conflict with the zero Owner.
+//
+// # Waiting
+//
+// After a Conflict, Wait asks to be told when the way may be clear. Nothing is reserved
+// for a waiter: NFSv4 tells its client to try again, and NLM calls LockAwaited. A wait
+// is known by its Request, and lasts until that request succeeds, is canceled or
+// expires, or its owner is released. Nothing announces that an outsider has let go, so
+// a file is polled while, and only while, an outsider is all that is in a waiter's way.
+//
+// # Grace
+//
+// Before the server takes calls, each protocol tells the Grace whom it awaits, and the
+// server calls Start. While the period is Active, a protocol grants only reclaims.
+//
+// # Synchronization
+//
+// Each file has a mutex, which is held across calls to its backend. The table's mutex
+// guards the indexes and counts, and is taken after a file's, never before. Callbacks
+// run under neither, and never on the goroutine of a caller, so a protocol may call
+// the table while it holds locks of its own.
+package lock

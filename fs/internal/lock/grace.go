@@ -1,0 +1,97 @@
+package lock
+
+import (
+	"sync"
+	"time"
+)
+
+// A Grace is the period after a start in which clients take back what they had, and
+// nobody gets anything new (RFC 8881 section 8.4.2.1). It is safe for concurrent use.
+type Grace struct {
+	period time.Duration
+	done   chan struct{}
+
+	mu       sync.Mutex
+	awaited  map[any]struct{}
+	deadline *time.Timer // nil before Start
+	ended    bool
+}
+
+// NewGrace returns a grace period that will last no longer than period.
+func NewGrace(period time.Duration) *Grace {
+	return &Grace{period: period, done: make(chan struct{}), awaited: make(map[any]struct{})}
+}
+
+// Await names a client of the last run, by a comparable value of a type that is the
+// protocol's own. It must come before Start.
+func (g *Grace) Await(client any) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.ended {
+		g.awaited[client] = struct{}{}
+	}
+}
+
+// Start starts the clock, or ends the period if nobody is awaited.
+func (g *Grace) Start() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.deadline == nil {
+		g.deadline = time.AfterFunc(g.period, g.expire)
+	}
+	g.endIfAllBack()
+}
+
+// Back says that a client has reclaimed all that it will. The last one ends the period.
+func (g *Grace) Back(client any) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.awaited, client)
+	g.endIfAllBack()
+}
+
+// Awaited returns the number of clients that are not back yet.
+func (g *Grace) Awaited() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.awaited)
+}
+
+// Active reports whether the period has yet to end. It takes no lock.
+func (g *Grace) Active() bool {
+	select {
+	case <-g.done:
+		return false
+	default:
+		return true
+	}
+}
+
+// Done is closed when the period ends. Clients that are not back by then have lost
+// their claim, and a protocol must drop their records.
+func (g *Grace) Done() <-chan struct{} { return g.done }
+
+// Stop stops the clock, at shutdown. It does not end the period, so the clients that
+// are not back keep their records for the next start.
+func (g *Grace) Stop() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.deadline != nil {
+		g.deadline.Stop()
+	}
+}
+
+func (g *Grace) expire() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	clear(g.awaited)
+	g.endIfAllBack()
+}
+
+func (g *Grace) endIfAllBack() {
+	if g.deadline != nil && len(g.awaited) == 0 && !g.ended {
+		g.ended = true
+		g.deadline.Stop()
+		close(g.done)
+	}
+}

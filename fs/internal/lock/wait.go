@@ -1,0 +1,143 @@
+package lock
+
+import (
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+)
+
+// pollInterval is how often the filesystem is asked whether an outsider has let go.
+const pollInterval = 50 * time.Millisecond
+
+// ErrNotWaiting is LockAwaited's answer when the wait has ended.
+var ErrNotWaiting = errors.New("lock: the request is not waiting")
+
+type waiter struct {
+	Request
+	ready  func()
+	expiry *time.Timer
+	// told says that ready has been called since the way was last seen blocked.
+	told bool
+}
+
+// Wait has ready called each time that the way for r becomes clear, and at once if it
+// is clear already, until the wait ends or lifetime has passed. Waiting again for the
+// same request renews the wait, replaces ready, and keeps the place in the queue.
+//
+// Waiters that are woken together are called oldest first, on one goroutine. So ready
+// may use the table but must not wait for the network. It may still be called just
+// after the wait has ended.
+func (t *Table) Wait(c *fs.Caller, r Request, lifetime time.Duration, ready func()) error {
+	if !r.valid() {
+		return syscall.EINVAL
+	}
+	f := t.enter(r.File)
+	defer t.leave(f)
+	if err := f.openStore(c); err != nil {
+		return err
+	}
+	w := &waiter{Request: r, ready: ready}
+	if old := f.findWaiter(r); old != nil {
+		old.expiry.Stop()
+		f.waiters[slices.Index(f.waiters, old)] = w
+	} else if err := f.charge(r.Owner.Client, 0, 1); err != nil {
+		return err
+	} else {
+		f.waiters = append(f.waiters, w)
+	}
+	w.expiry = time.AfterFunc(lifetime, func() {
+		t.cancel(r.File, func(other *waiter) bool { return other == w })
+	})
+	f.review()
+	return nil
+}
+
+// LockAwaited is Lock for a request that must still be waiting.
+func (t *Table) LockAwaited(c *fs.Caller, r Request) error {
+	f := t.enter(r.File)
+	defer t.leave(f)
+	if f.findWaiter(r) == nil {
+		return ErrNotWaiting
+	}
+	return f.lock(c, r)
+}
+
+// Cancel ends the wait for r, and reports whether there was one.
+func (t *Table) Cancel(r Request) bool {
+	return t.cancel(r.File, func(w *waiter) bool { return w.Request == r })
+}
+
+func (t *Table) cancel(name File, chosen func(*waiter) bool) bool {
+	f := t.enter(name)
+	defer t.leave(f)
+	return f.endWaits(chosen)
+}
+
+func (f *file) findWaiter(r Request) *waiter {
+	for _, w := range f.waiters {
+		if w.Lock == r.Lock && w.Owner == r.Owner {
+			return w
+		}
+	}
+	return nil
+}
+
+func (f *file) endWaits(chosen func(*waiter) bool) (found bool) {
+	f.waiters = slices.DeleteFunc(f.waiters, func(w *waiter) bool {
+		if !chosen(w) {
+			return false
+		}
+		w.expiry.Stop()
+		f.charge(w.Owner.Client, 0, -1)
+		found = true
+		return true
+	})
+	if len(f.waiters) == 0 {
+		f.setPolling(false)
+	}
+	return found
+}
+
+// review wakes the waiters whose way has become clear.
+func (f *file) review() {
+	var woken []func()
+	outsider := false
+	for _, w := range f.waiters {
+		switch {
+		case f.conflictInside(w.Request) != nil:
+			w.told = false
+		case AsConflict(f.conflictOutside(w.Lock)) != nil:
+			w.told, outsider = false, true
+		case !w.told:
+			w.told = true
+			woken = append(woken, w.ready)
+		}
+	}
+	f.setPolling(outsider)
+	if woken != nil {
+		go func() {
+			for _, ready := range woken {
+				ready()
+			}
+		}()
+	}
+}
+
+func (f *file) setPolling(on bool) {
+	switch {
+	case on && f.poll == nil:
+		t, name := f.table, f.name
+		f.poll = time.AfterFunc(pollInterval, func() {
+			f := t.enter(name)
+			defer t.leave(f)
+			f.setPolling(false)
+			f.review()
+		})
+	case !on && f.poll != nil:
+		f.poll.Stop()
+		f.poll = nil
+	}
+}
