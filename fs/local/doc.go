@@ -1,0 +1,68 @@
+// Package local serves a directory as an fs.Backend. It needs Linux 5.8 and
+// /proc, and no privilege.
+//
+// # Handles
+//
+// An ID holds the inode number and a generation, and no device number or path.
+// It is the same with and without privilege, and outlives renames and restarts.
+// A file that has been removed, or whose inode has been reused, gives ESTALE.
+// The generation is the kernel's file handle where that is usable (ext4, XFS,
+// btrfs, tmpfs), a hash of it on overlayfs, and else the birth time (FUSE, 9p).
+// With no birth time either, and on overlayfs before Linux 6.6, a reused inode
+// number cannot be told from the file that had it.
+//
+// With CAP_DAC_READ_SEARCH, a file is opened by its kernel handle. Otherwise a
+// name index in memory (at most about 40 MiB) guesses its path, and what is found
+// there is checked against the ID. When the guess is missing or wrong, as after
+// a restart, one search of the tree serves all the calls that wait, and fills the
+// index as it goes. A call that has searched for two seconds gives EAGAIN, and
+// the client's retry goes on from there. Only a search of the whole tree gives
+// ESTALE, which is then remembered for a minute. A search does not see into
+// directories that the daemon's user cannot read.
+//
+// Descriptors are cached up to Options.MaxOpenFiles, and closed after two to four
+// idle seconds. Attributes and data are never cached.
+//
+// # Identity
+//
+// As root, the kernel decides on each call under the caller's uid, gid and groups,
+// POSIX ACLs included. Its answer is reused for the same credential while the
+// file's mode, owner and ACL are provably unchanged. As RFC 1813 section 4.4
+// advises, an owner may always read, write and truncate a file, and the right to
+// execute allows reading. A write that can need new blocks, or clear a setuid or
+// setgid bit, is made without root's powers.
+//
+// Otherwise, and as a root that cannot change identity, every caller acts as the
+// daemon's user. To open that user's own file against its mode, the backend adds
+// the owner's bit for a moment, which changes the ctime.
+//
+// The process's umask has no effect on modes; default ACLs have theirs. A file
+// created with no mode is private to its owner.
+//
+// # Confinement
+//
+// Every operation is relative to a descriptor. No symlink is followed, no FIFO or
+// device is opened for I/O, and ".." stops at the root. Each call on a directory
+// checks that it is still below the root, and gives ESTALE if not. Other files
+// are not checked so: like an open descriptor, a handle that a client already has
+// can keep working after its file is moved out, as with no_subtree_check.
+//
+// An export is one filesystem. Mount points within it, bind mounts and btrfs
+// subvolumes included, are listed but give EACCES; export them separately. So do
+// the directories of Options.Hide, and nothing on the path to one of those can be
+// renamed, replaced or removed.
+//
+// # Durability
+//
+// Unless the caller is async, stable writes, commits, SetAttr and changes to a
+// directory are flushed before they return. What cannot be opened for fsync, such
+// as a symlink, costs a syncfs. A descriptor with uncommitted writes is flushed
+// before it is closed. Any failed flush changes the verifier before another flush
+// of that file can return. No lock that other calls need is held across a flush.
+//
+// Change.Before accounts for every call of this Backend. It cannot account for
+// local programs, or for a second Backend on the same files.
+//
+// Cookies are the filesystem's own directory offsets, and as stable as those:
+// on tmpfs before Linux 6.6 they shift when names are removed.
+package local

@@ -1,0 +1,118 @@
+package local
+
+import (
+	"container/list"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+)
+
+const descriptorsPerNode = 3
+
+// A node is a file with open descriptors. A live file has at most one, so its
+// locks order all of this backend's calls on that file. The descriptors carry
+// nobody's rights: each call checks its own.
+type node struct {
+	id   fs.ID
+	kind fs.Type
+	fd   int // O_PATH
+	// reader and writer are opened on demand, under changeMu.
+	reader, writer lazyFD
+	// refs counts the cache and each call; the last to leave closes the descriptors.
+	refs atomic.Int32
+	// depth is how far below the root a directory was last seen.
+	depth  atomic.Int32
+	grants grants
+
+	// changeMu spans a change and the attributes around it, but never a flush.
+	changeMu sync.Mutex
+	// relinks records the calls that change the file's ctime and link count
+	// through its directory, without changeMu: how many have begun in the high
+	// half, how many are under way in the low half.
+	relinks atomic.Uint64
+
+	// dirty says that the writer may yet have a writeback error to report.
+	dirty          atomic.Bool
+	flushesStarted atomic.Uint64
+	flushesFailed  atomic.Uint64
+	flushMu        sync.Mutex
+	lastFullFlush  uint64 // the number of the latest that succeeded; under flushMu
+
+	// The cache's lock guards these.
+	position *list.Element
+	usedIn   uint64
+}
+
+// A lazyFD holds a descriptor plus one, so that its zero value is empty.
+type lazyFD struct{ value atomic.Int32 }
+
+func (l *lazyFD) get() (fd int, ok bool) {
+	fd = int(l.value.Load()) - 1
+	return fd, fd >= 0
+}
+
+// offer takes fd, and returns the descriptor that l holds from now on.
+func (l *lazyFD) offer(fd int) int {
+	if !l.value.CompareAndSwap(0, int32(fd+1)) {
+		unix.Close(fd)
+		fd, _ = l.get()
+	}
+	return fd
+}
+
+// opened returns a descriptor that is more than O_PATH, the writer for choice.
+func (n *node) opened() (fd int, ok bool) {
+	if fd, ok = n.writer.get(); ok {
+		return fd, true
+	}
+	return n.reader.get()
+}
+
+func (n *node) release() {
+	if n.refs.Add(-1) > 0 {
+		return
+	}
+	for _, l := range []*lazyFD{&n.reader, &n.writer} {
+		if fd, ok := l.get(); ok {
+			unix.Close(fd)
+		}
+	}
+	unix.Close(n.fd)
+}
+
+func (n *node) beginRelink() { n.relinks.Add(1<<32 + 1) }
+func (n *node) endRelink()   { n.relinks.Add(^uint64(0)) }
+
+// A span collects the attributes around one change. Its user holds changeMu.
+type span struct {
+	node    *node
+	out     *fs.Change
+	relinks uint64
+}
+
+// beginSpan leaves the attributes in st also.
+func (b *Backend) beginSpan(n *node, st *unix.Stat_t, out *fs.Change) (span, fs.Errno) {
+	s := span{n, out, n.relinks.Load()}
+	errno := b.refresh(n, st)
+	if errno == 0 {
+		fillAttr(&out.Before, st)
+	}
+	return s, errno
+}
+
+func (s span) end() {
+	s.node.attr(&s.out.After)
+	if uint32(s.relinks) != 0 || s.node.relinks.Load() != s.relinks {
+		s.out.Before.Valid = false
+	}
+}
+
+func (n *node) attr(out *fs.Attr) {
+	var st unix.Stat_t
+	if out.Valid = fstat(n.fd, &st) == 0; out.Valid {
+		fillAttr(out, &st)
+	}
+}

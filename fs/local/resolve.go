@@ -1,0 +1,152 @@
+package local
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+)
+
+// acquire returns the node of a live file of this export, which the caller must
+// release. It may wait, so the caller holds no lock. It fills st, unless that is
+// nil: then the caller must go on to refresh.
+func (b *Backend) acquire(c *fs.Caller, id *fs.ID, st *unix.Stat_t) (*node, fs.Errno) {
+	b.cache.trim(c)
+	n := b.cache.get(id)
+	var errno fs.Errno
+	if n == nil {
+		var found unix.Stat_t
+		fd, errno := b.locate(c, id, &found)
+		if errno != 0 {
+			return nil, errno
+		}
+		if n = b.cache.adopt(id, fd, &found); st != nil {
+			*st = found
+		}
+	} else if st != nil {
+		errno = b.refresh(n, st)
+	}
+	if errno == 0 && n.kind == fs.Directory {
+		errno = b.confine(c, n)
+	}
+	if errno != 0 {
+		n.release()
+		return nil, errno
+	}
+	return n, 0
+}
+
+// acquireDir is acquire for a directory in which the caller needs some right.
+func (b *Backend) acquireDir(c *fs.Caller, id *fs.ID, right fs.Permission, attr *fs.Attr) (*node, fs.Permission, fs.Errno) {
+	var st unix.Stat_t
+	attr.Valid = false
+	n, errno := b.acquire(c, id, &st)
+	if errno != 0 {
+		return nil, 0, errno
+	}
+	fillAttr(attr, &st)
+	var rights fs.Permission
+	if n.kind != fs.Directory {
+		errno = unix.ENOTDIR
+	} else if rights, errno = b.rights(c, n, &st); errno == 0 && rights&right == 0 {
+		errno = unix.EACCES
+	}
+	if errno != 0 {
+		n.release()
+		return nil, 0, errno
+	}
+	return n, rights, 0
+}
+
+// refresh reads the attributes of n, and notices if the file has been removed.
+func (b *Backend) refresh(n *node, st *unix.Stat_t) fs.Errno {
+	errno := fstat(n.fd, st)
+	if errno == unix.ESTALE || errno == unix.ENOENT || errno == 0 && st.Nlink == 0 {
+		b.forget(n)
+		return unix.ESTALE
+	}
+	return errno
+}
+
+// forget records that the file of n has been removed.
+func (b *Backend) forget(n *node) {
+	b.cache.drop(n)
+	b.index.markRemoved(&n.id)
+}
+
+// locate returns a new O_PATH descriptor for id, and fills st.
+func (b *Backend) locate(c *fs.Caller, id *fs.ID, st *unix.Stat_t) (fd int, errno fs.Errno) {
+	if errno := b.scheme.check(id); errno != 0 {
+		return -1, errno
+	}
+	switch {
+	case *id == b.rootID:
+		var err error
+		fd, err = unix.FcntlInt(uintptr(b.rootFD), unix.F_DUPFD_CLOEXEC, 0)
+		errno = errnoOf(err)
+	case b.index == nil:
+		fd, errno = openKernelHandle(b.rootFD, id)
+	default:
+		fd, errno = b.locateByName(c, id, st)
+		return fd, b.relieve(c, errno)
+	}
+	if errno != 0 {
+		return -1, b.relieve(c, errno)
+	}
+	if errno = fstat(fd, st); errno == 0 && (st.Nlink == 0 || st.Ino != inodeOf(id)) {
+		errno = unix.ESTALE
+	}
+	if errno != 0 {
+		unix.Close(fd)
+	}
+	return fd, errno
+}
+
+// relieve turns a lack of descriptors into a request to try again, and frees
+// some. It may flush, so the caller holds no lock.
+func (b *Backend) relieve(c *fs.Caller, errno fs.Errno) fs.Errno {
+	if errno != unix.EMFILE && errno != unix.ENFILE {
+		return errno
+	}
+	b.cache.evict(c, int(b.cache.size.Load()+1)/2, 0)
+	return unix.EAGAIN
+}
+
+// openChild returns an O_PATH descriptor for a name in a directory, with its ID
+// and attributes. It gives EACCES for what is not part of the export.
+func (b *Backend) openChild(dirFD int, name string, st *unix.Stat_t) (int, fs.ID, fs.Errno) {
+	fd, errno := openBeneath(dirFD, name, unix.O_PATH)
+	if errno == unix.EXDEV {
+		errno = unix.EACCES
+	}
+	if errno != 0 {
+		return -1, fs.ID{}, errno
+	}
+	id, errno := b.admit(fd, st)
+	return fd, id, errno
+}
+
+// admit identifies the file behind fd and fills st, or closes fd.
+func (b *Backend) admit(fd int, st *unix.Stat_t) (id fs.ID, errno fs.Errno) {
+	if errno = fstat(fd, st); errno == 0 && b.excludes(st) {
+		errno = unix.EACCES
+	}
+	if errno == 0 {
+		id, errno = b.scheme.identify(fd, st)
+	}
+	if errno != 0 {
+		unix.Close(fd)
+	}
+	return id, errno
+}
+
+// child returns the node for a name in dir, which the caller must release. It never flushes.
+func (b *Backend) child(dir *node, name string, st *unix.Stat_t) (*node, fs.Errno) {
+	fd, id, errno := b.openChild(dir.fd, name, st)
+	if errno != 0 {
+		return nil, errno
+	}
+	n := b.cache.adopt(&id, fd, st)
+	n.depth.Store(dir.depth.Load() + 1)
+	b.index.remember(&id, n.kind, &dir.id, name)
+	return n, 0
+}
