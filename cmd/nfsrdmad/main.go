@@ -16,6 +16,10 @@ import (
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		newServeCommand(),
+		newBenchCommand(),
+		newLsCommand(),
+		newGetCommand(),
+		newPutCommand(),
 		newVersionCommand(),
 	}
 }

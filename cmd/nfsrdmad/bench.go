@@ -1,0 +1,194 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/bench"
+	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/providers"
+	"github.com/nfsrdmad/nfsrdmad/conf"
+)
+
+type benchFlags struct {
+	plan                 bench.Plan
+	sizes                []string
+	fileSize, inlineSize string
+	provider             string
+	names                []string
+	serverPIDs           []int
+	own                  benchServerFlags
+	jsonFile, htmlFile   string
+}
+
+func newBenchCommand() *cobra.Command {
+	var f benchFlags
+	cmd := &cobra.Command{
+		Use:   "bench [URL...]",
+		Short: "Measure NFSv3 servers over RDMA or TCP",
+		Long: "Measure the NFSv3 server at each URL, or with no URL a server of its own on loopback.\n" +
+			"Options that take a LIST, written with commas, are swept. Several URLs are compared in\n" +
+			"alternating rounds. All files are made in a new directory, which is removed at the end.",
+		Example: "  nfsrdmad bench\n" +
+			"  nfsrdmad bench -w read --size 1k,16k,256k --shape auto,long-reply --html read.html\n" +
+			"  nfsrdmad bench 'nfs://server/srv/data?proto=tcp' nfs://server/srv/data",
+		Args: cobra.ArbitraryArgs,
+		RunE: f.run,
+	}
+	p, flags := &f.plan, cmd.Flags()
+	flags.SortFlags = false
+	flags.StringSliceVarP(&p.Workloads, "workload", "w", []string{"null", "getattr", "read", "write"},
+		"`LIST` from "+strings.Join(bench.Workloads(), ", ")+"; or all")
+	flags.StringSliceVarP(&f.sizes, "size", "s", []string{"4k", "1m"}, "`LIST` of READ and WRITE sizes")
+	flags.IntSliceVarP(&p.Depths, "depth", "d", []int{1, 32}, "`LIST` of calls in flight on each connection")
+	flags.IntSliceVarP(&p.Connections, "connections", "c", []int{1}, "`LIST` of connection counts")
+	flags.StringSliceVar(&p.Shapes, "shape", bench.Shapes[:1:1], "`LIST` of RDMA transfer shapes, from "+strings.Join(bench.Shapes, ", "))
+	flags.StringSliceVar(&p.Stabilities, "stability", bench.Stabilities[:1:1], "`LIST` for WRITE, from "+strings.Join(bench.Stabilities, ", "))
+	flags.IntSliceVar(&p.Files, "files", nil, "`LIST` of file counts (default 1 for getattr, 1000 for listings)")
+	flags.IntSliceVar(&p.SyncWriters, "sync-writers", []int{0}, "`LIST` of file-sync WRITEs to keep in flight beside the workload, on each connection")
+	flags.DurationVarP(&p.Duration, "duration", "t", time.Second, "`TIME` for which each case runs in each round")
+	flags.DurationVar(&p.Warmup, "warmup", 0, "`TIME` for which it runs before that (default a fifth of --duration)")
+	flags.IntVarP(&p.Rounds, "rounds", "r", 0, "`NUMBER` of rounds (default 1, or 3 to compare servers)")
+	flags.DurationVar(&p.Timeout, "timeout", 30*time.Second, "give up on a server that is silent for this `TIME`")
+	flags.StringVar(&f.fileSize, "file-size", "64m", "`SIZE` of the files that are read and written")
+	flags.BoolVar(&p.Verify, "verify", false, "check all data read, and read back what was written; this costs speed")
+	flags.BoolVar(&p.TimeCommit, "time-commit", false, "count the COMMIT that follows unstable WRITEs in their time")
+	flags.StringVar(&p.ReadFile, "read-file", "", "read this existing `FILE` below the URL")
+	flags.StringVar(&p.ReadDir, "read-dir", "", "use this existing `DIR` below the URL for getattr and listings")
+	flags.StringVar(&f.provider, "provider", "auto", "the client's RDMA provider: auto, iwarp or verbs")
+	flags.StringVar(&f.inlineSize, "inline-size", "4k", "the inline `SIZE` that the client offers, 1k to 256k")
+	flags.StringSliceVar(&f.names, "name", nil, "`NAMES` for the servers, one for each URL (default A, B, ...)")
+	flags.IntSliceVar(&f.serverPIDs, "server-pid", nil, "`PIDS` of servers on this machine, one for each URL or 0, to report their CPU time")
+	f.own.register(cmd)
+	flags.StringVar(&f.jsonFile, "json", "", "also write JSON to `FILE`; - puts it in place of the table")
+	flags.StringVar(&f.htmlFile, "html", "", "also write a page with plots to `FILE`; - puts it in place of the table")
+	cmd.AddCommand(newProfiledServeCommand())
+	return withCPUProfile(cmd, "the load generator")
+}
+
+func (f *benchFlags) run(cmd *cobra.Command, urls []string) (err error) {
+	targets, err := f.targets(cmd, urls)
+	if err != nil {
+		return err
+	}
+	if err := f.completePlan(cmd, len(targets)); err != nil {
+		return err
+	}
+	outputs, err := f.outputs()
+	if err != nil {
+		return err
+	}
+	if len(urls) == 0 {
+		var server *benchServer
+		if server, err = f.own.start(cmd.Context(), &f.plan); err != nil {
+			return err
+		}
+		defer func() { err = server.stop(err) }()
+		for i := range targets {
+			server.aim(&targets[i])
+		}
+	}
+	progress, endProgress := newBenchProgress(cmd.ErrOrStderr())
+	report, err := bench.Run(cmd.Context(), &f.plan, targets, progress)
+	if endProgress(); err != nil {
+		return err
+	}
+	for _, output := range outputs {
+		err = errors.Join(err, output.write(report, cmd.OutOrStdout()))
+	}
+	return err
+}
+
+func (f *benchFlags) completePlan(cmd *cobra.Command, servers int) (err error) {
+	p := &f.plan
+	if slices.Equal(p.Workloads, []string{"all"}) {
+		p.Workloads = bench.Workloads()
+	}
+	for _, text := range f.sizes {
+		size, err := bench.ParseSize(text)
+		if err != nil {
+			return fmt.Errorf("--size %w", err)
+		}
+		p.Sizes = append(p.Sizes, size)
+	}
+	if p.FileSize, err = bench.ParseSize(f.fileSize); err != nil {
+		return fmt.Errorf("--file-size %w", err)
+	}
+	if !cmd.Flags().Changed("warmup") {
+		p.Warmup = p.Duration / 5
+	}
+	if !cmd.Flags().Changed("rounds") {
+		if p.Rounds = 1; servers > 1 {
+			p.Rounds = 3
+		}
+	}
+	_, err = p.Cases()
+	return err
+}
+
+// targets leaves the addresses of a server of our own to be filled in.
+func (f *benchFlags) targets(cmd *cobra.Command, urls []string) (targets []bench.Target, err error) {
+	if len(urls) == 0 {
+		targets, err = f.own.targets(cmd, &f.provider)
+	} else {
+		targets, err = f.urlTargets(cmd, urls)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if f.names != nil && (len(distinctNames(f.names)) != len(targets) || len(f.names) != len(targets)) {
+		return nil, fmt.Errorf("--name needs %d different names, one for each server", len(targets))
+	}
+	inlineSize, err := bench.ParseSize(f.inlineSize)
+	if err != nil || inlineSize%1024 != 0 || inlineSize == 0 || inlineSize > 256<<10 {
+		return nil, fmt.Errorf("--inline-size %q is not a multiple of 1k from 1k to 256k", f.inlineSize)
+	}
+	provider, err := providers.One(f.provider)
+	if err != nil {
+		return nil, err
+	}
+	for i := range targets {
+		if targets[i].Provider, targets[i].InlineSize = provider, int(inlineSize); f.names != nil {
+			targets[i].Name = f.names[i]
+		}
+	}
+	return targets, nil
+}
+
+func distinctNames(names []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(names)))
+}
+
+func (f *benchFlags) urlTargets(cmd *cobra.Command, urls []string) ([]bench.Target, error) {
+	const mostURLs = 8 // a plot has as many colours
+	switch flag := firstChanged(cmd, "proto", "memory", "server-cpuprofile"); {
+	case flag != "":
+		return nil, fmt.Errorf("--%s is for the server that bench starts when it has no URL", flag)
+	case len(urls) > mostURLs:
+		return nil, fmt.Errorf("at most %d URLs can be compared", mostURLs)
+	case f.serverPIDs != nil && len(f.serverPIDs) != len(urls):
+		return nil, fmt.Errorf("--server-pid needs %d values, one for each URL; use 0 where there is none", len(urls))
+	}
+	targets := make([]bench.Target, len(urls))
+	for i, text := range urls {
+		u, err := conf.ParseURL(text)
+		if err != nil {
+			return nil, err
+		}
+		if targets[i] = (bench.Target{Name: string(rune('A' + i)), URL: u}); f.serverPIDs != nil {
+			targets[i].PID = f.serverPIDs[i]
+		}
+	}
+	return targets, nil
+}
+
+func firstChanged(cmd *cobra.Command, flags ...string) string {
+	if i := slices.IndexFunc(flags, cmd.Flags().Changed); i >= 0 {
+		return flags[i]
+	}
+	return ""
+}
