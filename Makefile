@@ -7,6 +7,7 @@ STATICCHECK := $(CACHE)/staticcheck-$(STATICCHECK_VERSION)-$(shell go env GOVERS
 ARM64_CC ?= aarch64-linux-gnu-gcc
 FUZZTIME ?= 10s
 RUN ?= .
+BENCH ?= Table
 
 # Tags of the tests that `make test` does not run, which must still pass lint.
 OPTIONAL_TESTS := card,knfsd
@@ -19,7 +20,7 @@ UNIT_PACKAGES = $(shell $(list_imports) | grep -vF '$(HARNESS) ' | cut -d' ' -f1
 SCRIPTS = $(shell find . \( -name .git -o -path ./build \) -prune -o -type f \
 	-exec awk 'FILENAME ~ /\.sh$$/ || /^\043!.*[\/ ](ba|da)?sh( |$$)/ { print FILENAME } { nextfile }' {} +)
 
-.PHONY: all test lint build unit guest fuzz test-card test-knfsd
+.PHONY: all test lint build unit guest fuzz test-card test-knfsd bench
 .NOTPARALLEL:
 
 all:
@@ -67,3 +68,7 @@ test-card:
 
 test-knfsd:
 	go test -count=1 -run '^TestKnfsd$$' -v -timeout 30m -tags knfsd ./test
+
+# docs/bench.md lists the sections that BENCH selects, and the options for BENCHFLAGS.
+bench:
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -v -timeout 0 ./test/peers $(BENCHFLAGS)
