@@ -2,6 +2,8 @@ package local
 
 import (
 	"os"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
@@ -31,4 +33,50 @@ func TestConformance(t *testing.T) {
 			})
 		})
 	}
+}
+
+// TestAsOrdinaryUser repeats, under another uid, the tests that do not need root.
+func TestAsOrdinaryUser(t *testing.T) {
+	if os.Geteuid() != 0 {
+		want(t, "ActsAsCaller", newExport(t, Options{}).ActsAsCaller(), false)
+		return
+	}
+	out, err := rerun(t, "^Test(AsOrdinaryUser|Conformance|Handle|Search|Confine|Flush|Cache|Mode|Warm)", asNobody())
+	if err != nil || !strings.Contains(out, "--- PASS: TestConformance") || strings.Contains(out, "--- SKIP") {
+		t.Fatalf("%v\n%s", err, out)
+	}
+}
+
+func TestWithoutKernelHandles(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	t.Run("ramfs", func(t *testing.T) {
+		dir := tempDir(t, "")
+		mount(t, "ramfs", dir, "ramfs", 0, "")
+		e := openExport(t, dir, Options{})
+		want(t, "scheme", e.scheme, byBirthTime)
+		id := e.put("a/file", "content")
+		must(t, os.Rename(e.path("a/file"), e.path("moved")))
+		want(t, "content after a restart", openExport(t, dir, Options{}).content(id), "content")
+	})
+	t.Run("overlay", func(t *testing.T) {
+		layers := newExport(t, Options{})
+		for _, name := range []string{"lower/kept", "lower/removed", "upper/.keep", "work/.keep", "merged/.keep"} {
+			layers.put(name, "lower")
+		}
+		dir := layers.path("merged")
+		mount(t, "overlay", dir, "overlay", 0, "lowerdir="+layers.path("lower")+",upperdir="+layers.path("upper")+",workdir="+layers.path("work"))
+		e := openExport(t, dir, Options{})
+		kept, removed := e.find("kept"), e.find("removed")
+		want(t, "Write", e.write(root, kept, "upper", fs.FileSync), 0)
+		want(t, "ID after a copy-up", e.find("kept"), kept)
+		want(t, "content after a restart", openExport(t, dir, Options{}).content(kept), "upper")
+		want(t, "content", e.content(removed), "lower")
+		want(t, "Remove", e.Remove(root, e.rootID, "removed", new(fs.Change)), 0)
+		want(t, "removed file of the lower layer", e.getAttr(removed), syscall.ESTALE)
+		if e.scheme == byHandleHash { // older kernels cannot show that an inode was reused
+			conform(t, dir, Options{MaxOpenFiles: 1}, func(*Backend) {})
+		}
+	})
 }

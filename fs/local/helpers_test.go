@@ -212,3 +212,15 @@ func (e *export) descriptors() (count int) {
 	}
 	return count
 }
+
+// smallExt4 mounts a new filesystem, half of which is reserved for root.
+func smallExt4(t *testing.T) string {
+	image, dir := tempDir(t, "")+"/image", tempDir(t, "")
+	for _, command := range [][]string{{"mkfs.ext4", "-q", "-m", "50", image, "16M"}, {"mount", "-o", "loop", image, dir}} {
+		if out, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
+			skip(t, command[0]+": "+err.Error()+": "+string(out))
+		}
+	}
+	t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	return dir
+}

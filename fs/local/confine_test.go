@@ -1,0 +1,130 @@
+package local
+
+import (
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+)
+
+func TestConfineDirectoryMovedOut(t *testing.T) {
+	eachWay(t, func(t *testing.T, way func(*Backend)) {
+		e, outside := newExport(t, Options{}, way), tempDir(t, "")
+		e.put("dir/sub/file", "")
+		dirs := []fs.ID{e.find("dir"), e.find("dir/sub")}
+		e.put("other", "")
+		want(t, "GetAttr", e.getAttr(dirs[1]), 0)
+		must(t, os.Rename(e.path("dir"), outside+"/dir"))
+		for _, e := range []*export{e, openExport(t, e.dir, Options{}, way)} {
+			for _, dir := range dirs {
+				_, errno := e.lookup(dir, "..")
+				want(t, "Lookup", errno, syscall.ESTALE)
+				want(t, "GetAttr", e.getAttr(dir), syscall.ESTALE)
+				want(t, "SetAttr", e.set(root, dir, fs.SetAttr{Fields: fs.SetMode, Mode: 0o777}), syscall.ESTALE)
+				want(t, "Rename", e.move(e.rootID, "other", dir, "other"), syscall.ESTALE)
+			}
+		}
+		must(t, os.Rename(outside+"/dir/sub", e.path("back")))
+		want(t, "ID once it is back", e.find("back"), dirs[1])
+		want(t, "GetAttr once it is back", e.getAttr(dirs[1]), 0)
+	})
+}
+
+func TestConfineSymlinkInPlaceOfADirectory(t *testing.T) {
+	e, outside := newExport(t, Options{}, (*Backend).useNameIndex), tempDir(t, "")
+	file := e.put("dir/file", "x")
+	must(t, os.Rename(e.path("dir"), outside+"/dir"))
+	must(t, os.Symlink(outside+"/dir", e.path("dir")))
+	want(t, "Read", e.read(root, file), syscall.ESTALE)
+}
+
+func TestConfineNamesToOneComponent(t *testing.T) {
+	e := newExport(t, Options{})
+	e.put("dir/file", "")
+	for _, name := range []string{"", "dir/file", "dir/..", "a\x00b"} {
+		_, errno := e.lookup(e.rootID, name)
+		want(t, "Lookup", errno, syscall.EINVAL)
+		_, errno = e.tryCreate(root, e.rootID, name, fs.Regular, 0o644)
+		want(t, "Create", errno, syscall.EINVAL)
+		want(t, "Remove", e.Remove(root, e.rootID, name, new(fs.Change)), syscall.EINVAL)
+		want(t, "Rename", e.move(e.rootID, "dir", e.rootID, name), syscall.EINVAL)
+	}
+}
+
+// wantWalledOff checks that name is listed, and that nothing else works on it.
+func (e *export) wantWalledOff(dir fs.ID, name string) {
+	e.t.Helper()
+	_, errno := e.lookup(dir, name)
+	want(e.t, "Lookup "+name, errno, syscall.EACCES)
+	want(e.t, "Rename "+name, e.move(dir, name, e.rootID, "taken"), syscall.EACCES)
+	want(e.t, "RemoveDir "+name, e.RemoveDir(root, dir, name, new(fs.Change)), syscall.EACCES)
+	listed := false
+	_, errno = e.ReadDir(root, dir, 0, true, new(fs.Attr), func(entry *fs.DirEntry) bool {
+		if string(entry.Name) == name {
+			listed = true
+			want(e.t, "entry for "+name, entry.Entry, fs.Entry{})
+		}
+		return true
+	})
+	want(e.t, "ReadDir", errno, 0)
+	want(e.t, name+" is listed", listed, true)
+}
+
+func TestConfineHiddenDirectory(t *testing.T) {
+	eachWay(t, func(t *testing.T, way func(*Backend)) {
+		plain := newExport(t, Options{})
+		plain.put("var/lib/state/key", "secret")
+		must(t, os.Mkdir(plain.path("spare"), 0o755))
+		must(t, os.Mkdir(plain.path("empty"), 0o755))
+		must(t, os.Symlink("var/lib", plain.path("link")))
+		e := openExport(t, plain.dir, Options{Hide: []string{plain.path("link/state"), plain.path("empty")}}, way)
+
+		e.wantWalledOff(e.find("var/lib"), "state")
+		want(t, "Rename over it", e.move(e.rootID, "spare", e.rootID, "empty"), syscall.EACCES)
+		want(t, "Rename of an ancestor", e.move(e.rootID, "var", e.rootID, "x"), syscall.EACCES)
+		want(t, "Remove of a symlink on the way", e.Remove(root, e.rootID, "link", new(fs.Change)), syscall.EACCES)
+		want(t, "Rename beside it", e.move(e.rootID, "spare", e.find("var/lib"), "spare"), 0)
+	})
+}
+
+func TestOpenRefuses(t *testing.T) {
+	e := newExport(t, Options{})
+	e.put("dir/file", "")
+	for name, tc := range map[string]struct {
+		dir   string
+		opts  Options
+		cause string
+	}{
+		"missing directory":        {"missing", Options{}, "no such file"},
+		"file":                     {"dir/file", Options{}, "not a directory"},
+		"hidden export":            {"dir", Options{Hide: []string{e.path("dir")}}, "must not see"},
+		"export in a hidden one":   {"dir", Options{Hide: []string{e.dir}}, "must not see"},
+		"missing hidden directory": {"dir", Options{Hide: []string{e.path("missing")}}, "no such file"},
+		"negative limit":           {"dir", Options{MaxOpenFiles: -1}, "MaxOpenFiles"},
+	} {
+		if _, err := Open(e.path(tc.dir), tc.opts); err == nil || !strings.Contains(err.Error(), tc.cause) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+	want(t, "descriptors left open", e.descriptors(), 1) // e's own, on dir
+}
+
+func TestMountPoints(t *testing.T) {
+	if !inOwnMounts(t) {
+		return
+	}
+	e := newExport(t, Options{})
+	e.put("other/.keep", "")
+	e.put("bound/.keep", "")
+	mount(t, "tmpfs", e.path("other"), "tmpfs", 0, "")
+	mount(t, tempDir(t, ""), e.path("bound"), "", syscall.MS_BIND, "")
+	e.wantWalledOff(e.rootID, "other")
+	e.wantWalledOff(e.rootID, "bound")
+	for _, name := range []string{"other", "bound"} {
+		inner := openExport(t, e.path(name), Options{})
+		want(t, "content in an export of the mount itself", inner.content(inner.put("a/b/file", name)), name)
+		want(t, "parent", inner.find("a/../.."), inner.rootID)
+	}
+}

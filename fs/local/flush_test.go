@@ -1,0 +1,207 @@
+package local
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+)
+
+// Each row lists what is flushed before the call returns, with the content or
+// the names that the flush saw.
+func TestFlushComesAfterTheChangeAndBeforeTheReturn(t *testing.T) {
+	for _, async := range []bool{false, true} {
+		e := newExport(t, Options{})
+		file, other := e.put("a/f", "0"), e.put("b/g", "0")
+		a, b := e.find("a"), e.find("b")
+		var flushed []string
+		announced := false
+		c := &fs.Caller{Async: async, OnBlock: func() { announced = true }}
+		e.sync = func(fd int, scope flushScope) fs.Errno {
+			want(t, "WillBlock came first", announced, true)
+			announced = false
+			if scope == flushFilesystem {
+				flushed = append(flushed, "everything")
+				return 0
+			}
+			path, _ := os.Readlink(procPath(fd))
+			state, _ := os.ReadFile(path)
+			entries, _ := os.ReadDir(path)
+			for _, entry := range entries {
+				state = append(state, entry.Name()...)
+			}
+			flushed = append(flushed, fmt.Sprintf("%s%s=%s", []string{"data:", ""}[scope], filepath.Base(path), state))
+			return 0
+		}
+		create := func(name string, kind fs.Type) fs.Errno {
+			_, errno := e.tryCreate(c, a, name, kind, 0o700)
+			return errno
+		}
+		var change fs.Change
+		for i, tc := range []struct {
+			call    func() fs.Errno
+			flushed string
+		}{
+			{func() fs.Errno { return e.write(c, file, "1", fs.Unstable) }, ""},
+			{func() fs.Errno { return e.Commit(c, file, &change) }, "f=1"},
+			{func() fs.Errno { return e.Commit(c, other, &change) }, "g=0"},
+			{func() fs.Errno { return e.write(c, file, "2", fs.DataSync) }, "data:f=2"},
+			{func() fs.Errno { return e.write(c, file, "34", fs.FileSync) }, "f=34"},
+			{func() fs.Errno { return e.set(c, file, fs.SetAttr{Fields: fs.SetSize, Size: 1}) }, "f=3"},
+			{func() fs.Errno { return create("n", fs.Regular) }, "n= a=fn"},
+			{func() fs.Errno { return create("d", fs.Directory) }, "d= a=dfn"},
+			{func() fs.Errno { return create("s", fs.Symlink) }, "a=dfns"},
+			{func() fs.Errno { return e.set(c, e.find("a/s"), fs.SetAttr{Fields: fs.SetMtime}) }, "everything"},
+			{func() fs.Errno { return e.Link(c, file, b, "l", new(fs.Attr), &change) }, "f=3 b=gl"},
+			{func() fs.Errno { return e.Rename(c, a, "n", b, "m", &change, new(fs.Change)) }, "b=glm a=dfs"},
+			{func() fs.Errno { return e.Remove(c, a, "s", &change) }, "a=df"},
+			{func() fs.Errno { return e.RemoveDir(c, a, "d", &change) }, "a=f"},
+		} {
+			if flushed, announced = nil, false; async {
+				tc.flushed = ""
+			}
+			want(t, fmt.Sprint("call ", i), tc.call(), 0)
+			want(t, fmt.Sprint("flushed by call ", i), strings.Join(flushed, " "), tc.flushed)
+		}
+	}
+}
+
+// failOnce makes the next flush fail, as the kernel reports an error once. That
+// flush closes begun, and then waits for proceed.
+func (e *export) failOnce() (begun, proceed chan struct{}) {
+	begun, proceed = make(chan struct{}), make(chan struct{})
+	var failed atomic.Bool
+	e.sync = func(int, flushScope) fs.Errno {
+		if failed.Swap(true) {
+			return 0
+		}
+		close(begun)
+		<-proceed
+		return syscall.EIO
+	}
+	return begun, proceed
+}
+
+func TestFlushFailureReachesEveryWaiter(t *testing.T) {
+	for name, first := range map[string]func(*export, fs.ID){
+		"commit":   func(e *export, id fs.ID) { e.Commit(root, id, new(fs.Change)) },
+		"eviction": func(e *export, _ fs.ID) { e.evictAll() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := newExport(t, Options{})
+			file, verifier := e.put("file", ""), e.Verifier()
+			want(t, "Write", e.write(root, file, "lost", fs.Unstable), 0)
+			begun, proceed := e.failOnce()
+			done, waiting := make(chan bool), make(chan struct{}, 2)
+			go func() { first(e, file); done <- true }()
+			<-begun
+
+			var change fs.Change
+			_, errno := e.Write(root, file, 0, []byte("x"), fs.Unstable, &change)
+			want(t, "Write during a flush", errno, 0)
+			want(t, "Before during a flush", change.Before.Valid, true)
+			want(t, "Read during a flush", e.read(root, file), 0)
+
+			c := &fs.Caller{OnBlock: func() { waiting <- struct{}{} }}
+			go func() { done <- e.Commit(c, file, new(fs.Change)) != 0 || e.Verifier() != verifier }()
+			go func() { done <- e.write(c, file, "y", fs.FileSync) == syscall.EIO }()
+			<-waiting
+			<-waiting
+			close(proceed)
+			for range 3 {
+				want(t, "the loss shows", <-done, true)
+			}
+			want(t, "a later Commit", e.Commit(root, file, new(fs.Change)), 0)
+			want(t, "the verifier is the old one", e.Verifier() == verifier, false)
+		})
+	}
+}
+
+func TestFlushFailureAtCloseIsReported(t *testing.T) {
+	e := newExport(t, Options{})
+	want(t, "Write", e.write(root, e.put("file", ""), "x", fs.Unstable), 0)
+	_, proceed := e.failOnce()
+	close(proceed)
+	want(t, "Close fails", e.Close() != nil, true)
+	want(t, "descriptors", e.descriptors(), 0)
+}
+
+func TestBeforeIsWithheldWhenALinkIntervenes(t *testing.T) {
+	e := newExport(t, Options{})
+	file := e.put("file", "")
+	var st unix.Stat_t
+	var change fs.Change
+	n, errno := e.acquire(root, &file, &st)
+	want(t, "acquire", errno, 0)
+	defer n.release()
+	for i, between := range []func() fs.Errno{
+		func() fs.Errno { return e.Link(root, file, e.rootID, "link", new(fs.Attr), new(fs.Change)) },
+		func() fs.Errno { return e.move(e.rootID, "link", e.rootID, "moved") },
+		func() fs.Errno { return e.Remove(root, e.rootID, "moved", new(fs.Change)) },
+		func() fs.Errno { return e.getAttr(file) },
+	} {
+		span, _ := e.beginSpan(n, &st, &change)
+		want(t, "call in between", between(), 0)
+		span.end()
+		want(t, fmt.Sprint("Before after call ", i), change.Before.Valid, i == 3)
+	}
+}
+
+func TestCacheStaysWithinItsLimit(t *testing.T) {
+	e := newExport(t, Options{MaxOpenFiles: 12})
+	flushes := 0
+	e.sync = func(int, flushScope) fs.Errno { flushes++; return 0 }
+	for i := range 50 {
+		file := e.put(fmt.Sprint(i), "x")
+		want(t, "Write", e.write(root, file, "y", fs.Unstable), 0)
+		want(t, "content", e.content(file), "y")
+		if open := e.descriptors(); open > 12+descriptorsPerNode {
+			t.Fatalf("%d descriptors", open)
+		}
+	}
+	must(t, e.Close())
+	want(t, "flushes of dirty files", flushes, 50)
+}
+
+func TestCacheLetsGoOfRemovedFiles(t *testing.T) {
+	eachWay(t, func(t *testing.T, way func(*Backend)) {
+		e := newExport(t, Options{}, way)
+		ours, theirs := e.put("ours", ""), e.put("theirs", "")
+		want(t, "Write", e.write(root, ours, "x", fs.Unstable), 0)
+		want(t, "Write", e.write(root, theirs, "x", fs.Unstable), 0)
+		want(t, "Remove", e.Remove(root, e.rootID, "ours", new(fs.Change)), 0)
+		must(t, os.Remove(e.path("theirs")))
+		want(t, "Write to a file removed by a local program", e.write(root, theirs, "x", fs.Unstable), syscall.ESTALE)
+		want(t, "descriptors", e.descriptors(), 0)
+	})
+}
+
+func TestCacheEmptiesWhenIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := newExport(t, Options{})
+		var flushes atomic.Int32
+		e.sync = func(int, flushScope) fs.Errno { flushes.Add(1); return 0 }
+		idle, busy := e.put("idle", ""), e.put("busy", "")
+		want(t, "Write", e.write(root, idle, "x", fs.Unstable), 0)
+		for range 5 {
+			want(t, "GetAttr", e.getAttr(busy), 0)
+			time.Sleep(idlePeriod / 2)
+			synctest.Wait()
+		}
+		want(t, "descriptors while one file is busy", e.descriptors(), 1)
+		want(t, "flushes", flushes.Load(), 1)
+		time.Sleep(2 * idlePeriod)
+		synctest.Wait()
+		want(t, "descriptors", e.descriptors(), 0)
+		want(t, "timer", e.cache.timer, nil)
+	})
+}
