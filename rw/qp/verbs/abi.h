@@ -5,7 +5,8 @@
 // headers, so keep to its conventions: a name is the real one with nv_ or NV_ in
 // front; one field or constant to a line; a field named skip* stands for fields
 // that we do not use; "= path" gives the real name of a nested field; and a
-// struct marked "leading fields" is one that only the libraries allocate.
+// struct has the real size unless it is marked "leading fields" (only the
+// libraries allocate it) or "with room to spare".
 
 #ifndef NV_ABI_H
 #define NV_ABI_H
@@ -94,7 +95,7 @@ struct nv_ibv_device_attr {
 	uint8_t phys_port_cnt;
 };
 
-struct nv_ibv_port_attr { // newer libraries may have more, which the exported call leaves alone
+struct nv_ibv_port_attr { // with room to spare
 	uint32_t state;
 	uint8_t skip1[42];
 	uint8_t link_layer;
@@ -237,7 +238,8 @@ struct nv_rdma_cm_event { // leading fields
 	struct nv_rdma_conn_param conn; // = param.conn
 };
 
-// Each function is F(result, name, parameters, arguments).
+// Each function is F(result, name, parameters, arguments), with one to five
+// arguments, each an integer or a pointer.
 #define NV_IBVERBS(F) \
 	F(struct nv_ibv_device **, ibv_get_device_list, (int *n), (n)) \
 	F(void, ibv_free_device_list, (struct nv_ibv_device **list), (list)) \
@@ -265,7 +267,7 @@ struct nv_rdma_cm_event { // leading fields
 #define NV_RDMACM(F) \
 	F(struct nv_ibv_context **, rdma_get_devices, (int *n), (n)) \
 	F(void, rdma_free_devices, (struct nv_ibv_context **list), (list)) \
-	F(struct nv_rdma_event_channel *, rdma_create_event_channel, (void), ()) \
+	F(struct nv_rdma_event_channel *, rdma_create_event_channel, (void), (0)) \
 	F(void, rdma_destroy_event_channel, (struct nv_rdma_event_channel *ch), (ch)) \
 	F(int, rdma_get_cm_event, (struct nv_rdma_event_channel *ch, struct nv_rdma_cm_event **e), (ch, e)) \
 	F(int, rdma_ack_cm_event, (struct nv_rdma_cm_event *e), (e)) \

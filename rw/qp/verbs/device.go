@@ -25,6 +25,7 @@ const (
 	mostReads = 254
 
 	siwVendor = 0x626d74
+	rxeVendor = 0xffffff // 0 on older kernels
 )
 
 // A device is one of librdmacm's open devices.
@@ -35,6 +36,8 @@ type device struct {
 	ports   int
 	iwarp   bool
 	siw     bool
+	// inSoftware is 1 for rxe and siw, whose doorbell is a system call.
+	inSoftware C.int
 
 	sysfsPath string // with sysfsNode, tells this device from a later one of the same name
 	sysfsNode os.FileInfo
@@ -65,6 +68,9 @@ func openDevice(context *C.struct_nv_ibv_context) (*device, error) {
 		return nil, fmt.Errorf("query %s: %w", d.name, err)
 	}
 	d.ports, d.siw = int(attr.phys_port_cnt), attr.vendor_id == siwVendor
+	if d.siw || attr.vendor_id == rxeVendor || attr.vendor_id == 0 {
+		d.inSoftware = 1
+	}
 	d.limits = qp.Limits{
 		MaxDepth:       min(int(attr.max_qp_wr), int(attr.max_cqe)/2, mostDepth) - len(nudgeDelays),
 		MaxFragments:   min(int(attr.max_sge), mostFragments),

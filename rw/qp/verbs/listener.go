@@ -133,25 +133,27 @@ func (l *listener) unbind(ids []*C.struct_nv_rdma_cm_id) {
 // maintain owns the identifiers, and replaces them when they are lost.
 func (l *listener) maintain(ids []*C.struct_nv_rdma_cm_id) {
 	defer close(l.closed)
-	var retry <-chan time.Time
-	pause := relistenPause
-	for {
+	for ; ids != nil; ids = l.bindAgain() {
 		select {
 		case <-l.closing:
-			l.unbind(ids)
-			return
 		case <-l.lost:
-			l.unbind(ids)
-			pause = relistenPause
-		case <-retry:
-			pause = min(2*pause, relistenLimit)
 		}
-		var err error
-		retry = nil
-		if ids, err = l.bindAll(l.port); err != nil {
-			retry = time.After(pause)
+		l.unbind(ids)
+	}
+}
+
+// bindAgain tries until it succeeds or the listener is closed.
+func (l *listener) bindAgain() []*C.struct_nv_rdma_cm_id {
+	for pause := relistenPause; !l.isClosing(); pause = min(2*pause, relistenLimit) {
+		if ids, err := l.bindAll(l.port); err == nil {
+			return ids
+		}
+		select {
+		case <-l.closing:
+		case <-time.After(pause):
 		}
 	}
+	return nil
 }
 
 func (l *listener) handle(e event) {
@@ -159,14 +161,10 @@ func (l *listener) handle(e event) {
 	case C.NV_RDMA_CM_EVENT_CONNECT_REQUEST:
 		l.enqueue(e)
 	case C.NV_RDMA_CM_EVENT_ADDR_CHANGE, C.NV_RDMA_CM_EVENT_DEVICE_REMOVAL:
-		l.relisten()
-	}
-}
-
-func (l *listener) relisten() {
-	select {
-	case l.lost <- struct{}{}:
-	default:
+		select {
+		case l.lost <- struct{}{}:
+		default:
+		}
 	}
 }
 

@@ -59,7 +59,7 @@ func (c *conn) nudge() {
 	if c.device.siw {
 		wr[0].num_sge = 1
 	}
-	failed := C.nv_post(c.queues.qp, nil, nil, &wr[0], &wr[0]) != 0 // the connection's end is reported elsewhere
+	failed := C.nv_post(c.queues.qp, nil, nil, &wr[0], &wr[0], c.device.inSoftware) != 0 // the connection's end is reported elsewhere
 	if n.sent++; !failed && c.initiator && n.sent < len(nudgeDelays) {
 		n.timer.Reset(nudgeDelays[n.sent])
 	}

@@ -168,7 +168,7 @@ func (c *conn) push(sends bool) {
 	if firstRecv == nil && firstSend == nil {
 		return
 	}
-	switch errno := syscall.Errno(C.nv_post(q.qp, firstRecv, lastRecv, firstSend, lastSend)); errno {
+	switch errno := syscall.Errno(C.nv_post(q.qp, firstRecv, lastRecv, firstSend, lastSend, c.device.inSoftware)); errno {
 	case 0:
 	case syscall.ENOTCONN, syscall.ECONNRESET, syscall.EPIPE:
 		c.endLocked(errHungUp)

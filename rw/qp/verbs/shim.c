@@ -4,11 +4,15 @@
 #include <errno.h>
 #include <string.h>
 
+#include "home.h"
 #include "shim.h"
+
+#define NV_FIRST_FIVE(a, b, c, d, e, ...) (uintptr_t)(a), (uintptr_t)(b), (uintptr_t)(c), (uintptr_t)(d), (uintptr_t)(e)
+#define NV_WORDS(...) NV_FIRST_FIVE(__VA_ARGS__, 0, 0, 0, 0, 0)
 
 #define NV_DEFINE(result, name, parameters, arguments) \
 	static result (*loaded_##name) parameters; \
-	result nv_##name parameters { return loaded_##name arguments; }
+	result nv_##name parameters { return (result)nv_at_home(loaded_##name, NV_WORDS arguments); }
 NV_IBVERBS(NV_DEFINE)
 NV_RDMACM(NV_DEFINE)
 
@@ -33,13 +37,13 @@ char *nv_load(const char *ibverbs, const char *rdmacm)
 	if (!(library = dlopen(rdmacm, RTLD_NOW)))
 		return load_error();
 	NV_RDMACM(NV_RESOLVE)
-	return NULL;
+	return nv_open_home() ? strdup("no thread can be started") : NULL;
 }
 
 // The requests lie in rings that are linked once, so a batch is cut out of its
 // ring for the length of the call.
 int nv_post(struct nv_ibv_qp *qp, struct nv_ibv_recv_wr *first_recv, struct nv_ibv_recv_wr *last_recv,
-	    struct nv_ibv_send_wr *first_send, struct nv_ibv_send_wr *last_send)
+	    struct nv_ibv_send_wr *first_send, struct nv_ibv_send_wr *last_send, int at_home)
 {
 	int failure = 0;
 
@@ -54,7 +58,10 @@ int nv_post(struct nv_ibv_qp *qp, struct nv_ibv_recv_wr *first_recv, struct nv_i
 		struct nv_ibv_send_wr *bad, *rest = last_send->next;
 
 		last_send->next = NULL;
-		failure = qp->context->post_send(qp, first_send, &bad);
+		if (at_home)
+			failure = (int)nv_at_home(qp->context->post_send, NV_WORDS(qp, first_send, &bad));
+		else
+			failure = qp->context->post_send(qp, first_send, &bad);
 		last_send->next = rest;
 	}
 	// Drivers disagree: some return an errno, some its negative, some -1.
@@ -74,8 +81,8 @@ int nv_take_event(struct nv_ibv_comp_channel *channel)
 	void *tag;
 
 	errno = EIO; // stands if the channel is at its end, which sets none
-	if (nv_ibv_get_cq_event(channel, &cq, &tag))
+	if (loaded_ibv_get_cq_event(channel, &cq, &tag))
 		return errno;
-	nv_ibv_ack_cq_events(cq, 1);
+	loaded_ibv_ack_cq_events(cq, 1);
 	return 0;
 }

@@ -24,7 +24,8 @@ type End struct {
 	closed      bool
 }
 
-func open(t testing.TB, setup qp.Setup, depth int) *End {
+// Open opens the queue pair of a setup, and closes it when the test ends.
+func Open(t testing.TB, setup qp.Setup, depth int) *End {
 	t.Helper()
 	e := &End{Setup: setup, Limits: setup.Limits(), t: t}
 	var err error

@@ -128,13 +128,13 @@ func (s suite) closeInEveryState(t *testing.T) {
 		}
 	}
 	t.Run("InitiatorBeforeEstablish", func(t *testing.T) {
-		e := open(t, dial(t, s.provider, Listen(t, s.provider, s.host).Addr().String()), 4)
+		e := Open(t, dial(t, s.provider, Listen(t, s.provider, s.host).Addr().String()), 4)
 		e.Recv(1, e.Memory(8, qp.LocalWrite).All())
 		closeAndCheck(t, e)
 	})
 	t.Run("ResponderBeforeEstablish", func(t *testing.T) {
 		client, outcome, request := s.request(t.Context(), t, Listen(t, s.provider, s.host))
-		e := open(t, request, 4)
+		e := Open(t, request, 4)
 		e.Recv(1, e.Memory(8, qp.LocalWrite).All())
 		closeAndCheck(t, e)
 		if await(t, "Establish", outcome) == nil {

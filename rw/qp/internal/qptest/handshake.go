@@ -68,7 +68,7 @@ func (r renamed) Addr() netip.AddrPort { return r.address }
 // Establish, and the responder's request.
 func (s suite) request(ctx context.Context, t *testing.T, listener qp.Listener) (*End, <-chan error, qp.Setup) {
 	t.Helper()
-	client := open(t, dial(t, s.provider, listener.Addr().String()), 4)
+	client := Open(t, dial(t, s.provider, listener.Addr().String()), 4)
 	outcome := establish(ctx, client.Setup, []byte("knock"))
 	request := accept(t, listener)
 	if !bytes.HasPrefix(request.PeerData(), []byte("knock")) {
@@ -84,9 +84,9 @@ func (s suite) reject(t *testing.T) {
 	if err := await(t, "Establish", outcome); !errors.Is(err, qp.ErrRejected) {
 		t.Fatalf("Establish = %v, want ErrRejected", err)
 	}
-	// An initiator can change its mind too.
-	dial(t, s.provider, listener.Addr().String()).Reject()
 	ConnectTo(t, s.provider, listener, Options{}).assertAlive()
+	// An initiator can change its mind too, and must leave nothing behind.
+	dial(t, s.provider, listener.Addr().String()).Reject()
 }
 
 func (s suite) openBeyondLimits(t *testing.T) {
@@ -176,7 +176,7 @@ func (s suite) listenerClose(t *testing.T) {
 	p.assertAlive()
 
 	// A request that Accept had yielded outlives the listener as well.
-	server := open(t, request, 4)
+	server := Open(t, request, 4)
 	server.Recv(1, server.Memory(8, qp.LocalWrite).All())
 	answered := establish(t.Context(), request, nil)
 	must(t, "initiator's Establish", await(t, "Establish", outcome))

@@ -55,9 +55,9 @@ func ConnectTo(t testing.TB, dialer qp.Provider, listener qp.Listener, options O
 	if options.Depth == 0 {
 		options.Depth = 64
 	}
-	client := open(t, dial(t, dialer, listener.Addr().String()), options.Depth)
+	client := Open(t, dial(t, dialer, listener.Addr().String()), options.Depth)
 	established := establish(t.Context(), client.Setup, options.ClientData)
-	server := open(t, accept(t, listener), options.Depth)
+	server := Open(t, accept(t, listener), options.Depth)
 	server.Recv(0, server.Memory(8, qp.LocalWrite).All())
 	must(t, "responder's Establish", await(t, "Establish", establish(t.Context(), server.Setup, options.ServerData)))
 	must(t, "initiator's Establish", await(t, "Establish", established))
