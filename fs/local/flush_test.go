@@ -205,3 +205,27 @@ func TestCacheEmptiesWhenIdle(t *testing.T) {
 		want(t, "timer", e.cache.timer, nil)
 	})
 }
+
+func TestCacheYieldsWhenDescriptorsRunOut(t *testing.T) {
+	eachWay(t, func(t *testing.T, way func(*Backend)) {
+		e := newExport(t, Options{MaxOpenFiles: 1000}, way)
+		var files []fs.ID
+		for i := range 100 {
+			files = append(files, e.put(fmt.Sprint(i), "x"))
+		}
+		var limit syscall.Rlimit
+		must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+		must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 64, Max: limit.Max}))
+		defer func() { must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit)) }()
+		retries := 0
+		for _, file := range files {
+			errno := e.read(root, file)
+			if errno == syscall.EAGAIN {
+				retries++
+				errno = e.read(root, file)
+			}
+			want(t, "Read", errno, 0)
+		}
+		want(t, "descriptors ran out", retries > 0, true)
+	})
+}
