@@ -127,8 +127,8 @@ func (x *exchange) deliver() error {
 
 // send returns only when the transport has let go of the request.
 func (x *exchange) send(c *connection) error {
-	r, heard := x.r, c.replies.Load()
-	// A connection can die without a word. Half the time is left for another.
+	r, now := x.r, time.Now()
+	c.unanswered.CompareAndSwap(nil, &now)
 	silence := time.NewTimer(x.timeout / 2)
 	defer silence.Stop()
 	c.transport.Start(&r.Request)
@@ -136,15 +136,13 @@ func (x *exchange) send(c *connection) error {
 		select {
 		case <-r.done:
 			if r.Err == nil {
-				c.replies.Add(1)
+				c.unanswered.Store(nil)
 			} else if !silent {
 				x.setback = r.Err
 			}
 			return r.Err
 		case <-silence.C:
-			if silent = c.replies.Load() == heard; silent {
-				x.drop(c)
-			}
+			silent = x.dropIfSilent(c)
 		case <-x.ctx.Done():
 			return x.abandon(c, x.ctx.Err())
 		case <-x.expired:
@@ -161,8 +159,9 @@ func (x *exchange) abandon(c *connection, cause error) error {
 		<-x.r.done
 	}
 	if x.r.Err != nil {
+		x.dropIfSilent(c)
 		return cause
 	}
-	c.replies.Add(1)
+	c.unanswered.Store(nil)
 	return nil
 }

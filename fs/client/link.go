@@ -33,7 +33,8 @@ type connection struct {
 	ready     chan struct{}
 	transport rpc.Transport
 	err       error
-	replies   atomic.Uint64
+	// unanswered is when the first call since the last reply was sent, or nil.
+	unanswered atomic.Pointer[time.Time]
 }
 
 func newLink(timeout time.Duration, dial func(context.Context) (rpc.Transport, error)) *link {
@@ -105,6 +106,17 @@ func (l *link) connect(c *connection, pause time.Duration) {
 	} else {
 		l.failedDials = 0
 	}
+}
+
+// dropIfSilent deals with a connection that has died without a word. It waits half
+// the timeout, which leaves a call the other half for a new connection.
+func (l *link) dropIfSilent(c *connection) bool {
+	since := c.unanswered.Load()
+	if since == nil || time.Since(*since) < l.timeout/2 {
+		return false
+	}
+	l.drop(c)
+	return true
 }
 
 // drop ends a connection, and with it the calls that it carries.

@@ -29,6 +29,8 @@ const (
 	patience = 5 * time.Second
 )
 
+var errNotRegistered = errors.New("MOUNT version 3 is not registered")
+
 // Mount returns the handle of the directory u.Path. It speaks MOUNT over TCP, from
 // a reserved port if the process may bind one. Without u.MountPort it tries the
 // TCP port of NFS, where nfsrdmad answers, and then asks rpcbind. It unmounts at
@@ -188,7 +190,7 @@ func decodeRegistration(r *rpc.Request, version uint32) (port uint16, err error)
 		}
 	}
 	if d.Err() == nil && port == 0 {
-		return 0, errors.New("MOUNT version 3 is not registered")
+		return 0, errNotRegistered
 	}
 	return port, finish(d)
 }
