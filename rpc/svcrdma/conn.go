@@ -35,10 +35,14 @@ type conn struct {
 	incoming, outgoing *rw.Arena
 	stall              *serving.StallWatch
 
+	callbacks *serving.Callbacks
+	// callbackChain holds the chain for callbacks while that is not posted.
+	callbackChain chan *rw.Chain
+
 	baton *serving.Baton
 	// reader belongs to the holder of the baton.
 	reader
-	// stepping counts the goroutines that are in a step of some exchange.
+	// stepping counts the goroutines that are in a step of some exchange, or sending a callback.
 	stepping sync.WaitGroup
 	// busy counts the exchanges in use.
 	busy     atomic.Int32
@@ -59,6 +63,9 @@ func newConn(s *Server, setup qp.Setup) *conn {
 	c := &conn{server: s, peer: rpc.Peer{Addr: setup.RemoteAddr(), RDMA: true}, limits: setup.Limits()}
 	c.log = s.config.Log.WithFields(logrus.Fields{"client": c.peer.Addr, "transport": "rdma"})
 	c.credits = SizeFor(c.limits).Credits
+	c.callbacks, c.callbackChain = serving.NewCallbacks(c.sendCallback), make(chan *rw.Chain, 1)
+	c.callbackChain <- rw.NewChain(c.limits, nil)
+	c.peer.Back = c.callbacks
 	c.baton = serving.NewBaton(c.lead)
 	c.stall = serving.NewStallWatch(s.config.StallTimeout, func() { c.Abort(serving.ErrStalled) })
 	c.setupCtx, c.cancelSetup = context.WithCancel(context.Background())
@@ -93,7 +100,7 @@ func (c *conn) open(setup qp.Setup) (err error) {
 	if c.receives, err = rw.NewBlock(q, c.limits, recvDepth*config.InlineSize, qp.LocalWrite); err != nil {
 		return err
 	}
-	if c.sends, err = rw.NewBlock(q, c.limits, c.credits*c.replyLimit, 0); err != nil {
+	if c.sends, err = rw.NewBlock(q, c.limits, (c.credits+1)*c.replyLimit, 0); err != nil {
 		return err
 	}
 	if c.incoming, err = rw.NewArena(config.Pool, q, c.limits, qp.ReadSink); err != nil {
@@ -150,6 +157,7 @@ func (c *conn) close(cause error) {
 	ownCause := c.cause
 	c.mu.Unlock()
 
+	c.callbacks.End()
 	c.incoming.Stop()
 	c.outgoing.Stop()
 	c.stepping.Wait()
@@ -157,7 +165,9 @@ func (c *conn) close(cause error) {
 	if c.q != nil {
 		cause = cmp.Or(c.engine.Fault(), cause)
 		for _, chain := range c.engine.Abort() {
-			chain.Owner.(*exchange).releaseBuffers()
+			if x, ok := chain.Owner.(*exchange); ok {
+				x.releaseBuffers()
+			}
 		}
 		if err := c.q.Close(); err != nil {
 			c.log.WithError(err).Warn("cannot close the queue pair")

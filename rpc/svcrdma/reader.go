@@ -1,10 +1,10 @@
 package svcrdma
 
 import (
-	"encoding/binary"
 	"net"
 
 	"github.com/nfsrdmad/nfsrdmad/chunks"
+	"github.com/nfsrdmad/nfsrdmad/rpc/internal/serving"
 	"github.com/nfsrdmad/nfsrdmad/rw/qp"
 )
 
@@ -17,6 +17,8 @@ type reader struct {
 	backlog []qp.Completion
 	idle    []*exchange // the most recently used last
 	made    int
+	// header is parsed into, and then traded for an exchange's.
+	header chunks.Header
 }
 
 // lead runs calls for as long as this goroutine has the baton.
@@ -79,7 +81,11 @@ func (c *conn) handle(done *qp.Completion) *exchange {
 		return nil
 	}
 	c.stall.End()
-	x := chain.Owner.(*exchange)
+	x, ok := chain.Owner.(*exchange)
+	if !ok {
+		c.callbackChain <- chain
+		return nil
+	}
 	if x.phase == pulling {
 		return x
 	}
@@ -89,6 +95,20 @@ func (c *conn) handle(done *qp.Completion) *exchange {
 
 // begin returns the exchange for a received message, unless it must wait or has no answer.
 func (c *conn) begin(received *qp.Completion) *exchange {
+	index := int(received.ID)
+	message := c.receiveBuffer(index).Buf[:received.Len]
+	inline, headerErr := c.header.Parse(message)
+	if headerErr == nil && c.header.Type == chunks.Msg && serving.IsReply(inline) {
+		c.callbacks.Deliver(inline)
+		c.repost(index)
+		return nil
+	}
+	// These are dropped in silence (RFC 8166 sections 4.5 and 4.6.2).
+	if len(message) < chunks.MinHeaderLen || c.header.Type == chunks.Error || headerErr == nil && c.header.Type == chunks.Done {
+		c.repost(index)
+		return nil
+	}
+
 	if len(c.idle) == 0 {
 		if c.made == c.credits {
 			c.backlog = append(c.backlog, *received)
@@ -99,29 +119,14 @@ func (c *conn) begin(received *qp.Completion) *exchange {
 	}
 	x := c.idle[len(c.idle)-1]
 	c.idle = c.idle[:len(c.idle)-1]
-	c.busy.Add(1)
-
-	x.phase, x.receive = arrived, int(received.ID)
-	message := c.receiveBuffer(x.receive).Buf[:received.Len]
-	x.message, x.headerErr = x.header.Parse(message)
-	if c.draining.Load() || x.unanswerable(len(message)) {
-		c.repost(x.receive)
+	if c.busy.Add(1); c.draining.Load() {
+		c.repost(index)
 		c.retire(x)
 		return nil
 	}
+	x.phase, x.receive, x.message, x.headerErr = arrived, index, inline, headerErr
+	x.header, c.header = c.header, x.header
 	return x
-}
-
-// unanswerable finds the messages that are dropped in silence (RFC 8166 sections
-// 4.5 and 4.6.2), and replies to calls that the server never made.
-func (x *exchange) unanswerable(length int) bool {
-	const rpcReply = 1
-	h := &x.header
-	if length < chunks.MinHeaderLen || h.Type == chunks.Error {
-		return true
-	}
-	return x.headerErr == nil && (h.Type == chunks.Done ||
-		h.Type == chunks.Msg && len(x.message) >= 8 && binary.BigEndian.Uint32(x.message[4:]) == rpcReply)
 }
 
 func (c *conn) retire(x *exchange) {

@@ -2,6 +2,7 @@ package svcrdma_test
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"net/netip"
 	"slices"
@@ -179,4 +180,20 @@ func TestEveryCreditCanBeUsedAndNoMore(t *testing.T) {
 		t.Fatal("a client far over its credits was still served")
 	}
 	ping(s.connect(t, linuxData))
+}
+
+func TestBackchannel(t *testing.T) {
+	s := serve(t, rpctest.NewService(t, 0), rpctest.Pinning{Provider: builtIn, T: t}, svcrdma.Config{})
+	e := s.connect(t, linuxData)
+	rpctest.RunBackchannel(t, s.Service, rpctest.RawClient{
+		Send: func(message []byte) { e.Send(chunks.Header{XID: binary.BigEndian.Uint32(message)}, message) },
+		Receive: func() []byte {
+			m := e.Receive()
+			if m.Header.XID != binary.BigEndian.Uint32(m.Inline) || m.Header.Credits == 0 || m.Header.Len() != chunks.MinHeaderLen {
+				t.Errorf("a message came with the header %+v", m.Header)
+			}
+			return m.Inline
+		},
+		Close: e.Disconnect,
+	})
 }

@@ -12,7 +12,8 @@ const (
 	// Under a locked-memory limit below scarceMemory, a connection gets scarceCredits.
 	scarceMemory  = 32 << 20
 	scarceCredits = 16
-	// spareReceives covers messages that use no credit, such as those dropped.
+	// spareReceives covers messages that use no credit: the reply to a callback, and
+	// those that are dropped.
 	spareReceives = 4
 	// requestsPerCall sizes the send queue. Longer chains wait for room.
 	requestsPerCall = 6
@@ -39,7 +40,7 @@ func SizeFor(limits qp.Limits) Sizing {
 	}
 	s.Credits = max(1, min(s.Credits, limits.MaxDepth-spareReceives))
 	if limits.Pinned {
-		fixed := int64((2*s.Credits+spareReceives)*defaultInlineSize + s.Credits*queueBytesPerCredit)
+		fixed := int64((2*s.Credits+spareReceives+1)*defaultInlineSize + s.Credits*queueBytesPerCredit)
 		s.MinPinned, s.MaxPinned = fixed+2*rw.SlabSize, fixed+2*rw.MaxArenaSize(limits)
 		s.Reduced = rw.MaxArenaSize(limits) < rw.MaxArenaSize(qp.Limits{})
 	}

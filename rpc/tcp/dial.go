@@ -30,6 +30,9 @@ func Dial(ctx context.Context, address string, options Options) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Closing then resets the connection. After a plain close with the window shut,
+	// the server would hold its unsent replies for a minute.
+	_ = conn.(*net.TCPConn).SetLinger(0) // fails only if the connection is gone already
 	socket, err := sock.Adopt(conn)
 	if err != nil {
 		return nil, fmt.Errorf("dial tcp %s: %w", address, err)

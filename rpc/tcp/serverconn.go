@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/netip"
@@ -25,7 +26,7 @@ const (
 	urgentSize = 32 << 10
 )
 
-var errNotACall = errors.New("a record is not an RPC call")
+var errNotACall = errors.New("a record is neither an RPC call nor a reply")
 
 // exchange is a call and its reply.
 type exchange struct {
@@ -44,9 +45,10 @@ type serverConn struct {
 	incoming, outgoing *rw.Arena
 	stall              *serving.StallWatch
 	baton              *serving.Baton
+	callbacks          *serving.Callbacks
 	// in belongs to the holder of the baton.
 	in *recordReader
-	// running counts the goroutines that are in a call.
+	// running counts the goroutines that are in a call, or sending a callback.
 	running sync.WaitGroup
 
 	mu       sync.Mutex
@@ -71,6 +73,8 @@ func newServerConn(s *Server, conn net.Conn, addr netip.AddrPort, log logrus.Fie
 		return nil, err
 	}
 	c.changed.L = &c.mu
+	c.callbacks = serving.NewCallbacks(c.sendCallback)
+	c.peer.Back = c.callbacks
 	c.baton = serving.NewBaton(c.lead)
 	c.stall = serving.NewStallWatch(s.config.StallTimeout, func() { c.Abort(serving.ErrStalled) })
 	c.out = newOutbox(c.socket, c.sent, c.Abort)
@@ -99,6 +103,11 @@ func (c *serverConn) lead() {
 }
 
 func (c *serverConn) answer(x *exchange) (urgent bool) {
+	if serving.IsReply(x.message) {
+		c.callbacks.Deliver(x.message)
+		c.retire(x)
+		return false
+	}
 	reply := x.Dispatch(c.server.config.Dispatcher, x.message)
 	x.args.Release()
 	if reply == nil {
@@ -170,9 +179,28 @@ func (c *serverConn) claim() (*exchange, error) {
 	return x, nil
 }
 
+func (c *serverConn) sendCallback(_ context.Context, _ uint32, call []byte) error {
+	c.mu.Lock()
+	live := c.cause == nil
+	if live {
+		c.running.Add(1)
+	}
+	c.mu.Unlock()
+	if !live {
+		return rpc.ErrConnectionLost
+	}
+	defer c.running.Done()
+	c.stall.Begin()
+	c.out.add(nil, call)
+	c.out.flush()
+	return nil
+}
+
+// sent is given nil for a callback.
 func (c *serverConn) sent(x *exchange) {
-	c.stall.End()
-	c.retire(x)
+	if c.stall.End(); x != nil {
+		c.retire(x)
+	}
 }
 
 func (c *serverConn) retire(x *exchange) {
@@ -224,6 +252,7 @@ func (c *serverConn) close(cause error) {
 	}
 	c.mu.Unlock()
 	c.Abort(cause)
+	c.callbacks.End()
 	c.running.Wait()
 	c.out.close()
 	c.stall.Stop()

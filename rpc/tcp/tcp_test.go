@@ -3,6 +3,7 @@ package tcp
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 	"net"
@@ -83,7 +84,7 @@ func TestBadStreamEndsItsConnectionAlone(t *testing.T) {
 	for name, wire := range map[string][]byte{
 		"record of 2 GiB":    []byte("\xff\xff\xff\xff"),
 		"HTTP":               []byte("GET / HTTP/1.1\r\n\r\n"),
-		"not a call":         record(accepted(1)),
+		"not RPC":            record([]byte("no such type")),
 		"stalls in a record": record(rpctest.Items(rpctest.Header(1, rpctest.Echo), make([]byte, 9000)))[:5000],
 	} {
 		if reply := readToEnd(t, sendRaw(t, address, wire)); len(reply) > 0 || service.Echoes.Load() > 0 {
@@ -141,4 +142,21 @@ func TestClientReadsAnyReply(t *testing.T) {
 			t.Errorf("%s: the call ended with %v, want %v", tc.name, err, tc.want)
 		}
 	}
+}
+
+func TestBackchannel(t *testing.T) {
+	service := rpctest.NewService(t, 0)
+	_, address := serve(t, service, Config{})
+	conn := sendRaw(t, address, nil)
+	read := func(n uint32) []byte {
+		data := make([]byte, n)
+		_, err := io.ReadFull(conn, data)
+		must(t, err)
+		return data
+	}
+	rpctest.RunBackchannel(t, service, rpctest.RawClient{
+		Send:    func(message []byte) { _, err := conn.Write(record(message)); must(t, err) },
+		Receive: func() []byte { return read(binary.BigEndian.Uint32(read(4)) &^ lastFragment) },
+		Close:   func() { conn.Close() },
+	})
 }

@@ -48,6 +48,8 @@ type Service struct {
 	Entries    *logtest.Hook
 	// Held receives when a call starts to wait, and Release lets one go.
 	Held, Release chan struct{}
+	// Peer is the caller of the latest Null.
+	Peer atomic.Pointer[rpc.Peer]
 	// Echoes counts the runs of Echo.
 	Echoes atomic.Int64
 }
@@ -67,7 +69,7 @@ func NewService(t testing.TB, poolSize int64) *Service {
 		}
 	}
 	s.Dispatcher = rpc.NewDispatcher(s.Log, rpc.Program{Number: program, Version: 1, Procedures: []rpc.Procedure{
-		Null:            {Run: func(*rpc.Call) rpc.Status { return rpc.Success }},
+		Null:            {Run: func(c *rpc.Call) rpc.Status { s.Peer.Store(c.Peer); return rpc.Success }},
 		Echo:            {Run: s.echo},
 		Hold:            {Run: func(c *rpc.Call) rpc.Status { c.WillBlock(); return hold(c) }},
 		HoldUnannounced: {Run: hold},
