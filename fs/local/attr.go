@@ -35,13 +35,13 @@ func typeOf(st *unix.Stat_t) fs.Type {
 	return 0
 }
 
-func fillAttr(out *fs.Attr, st *unix.Stat_t) {
+func (b *Backend) fillAttr(out *fs.Attr, st *unix.Stat_t) {
 	moment := func(t unix.Timespec) fs.Time { return fs.Time{Sec: t.Sec, Nsec: uint32(t.Nsec)} }
 	*out = fs.Attr{
 		Valid: true, Type: typeOf(st), Mode: st.Mode & modeBits, Links: uint32(st.Nlink),
 		UID: st.Uid, GID: st.Gid, Size: uint64(st.Size), Used: uint64(st.Blocks) * 512,
 		Major: unix.Major(st.Rdev), Minor: unix.Minor(st.Rdev), FileID: st.Ino,
-		Atime: moment(st.Atim), Mtime: moment(st.Mtim), Ctime: moment(st.Ctim),
+		Atime: moment(st.Atim), Mtime: moment(st.Mtim), Ctime: moment(st.Ctim), Version: b.versions.of(st),
 	}
 }
 
@@ -56,7 +56,7 @@ func (b *Backend) GetAttr(c *fs.Caller, id fs.ID, out *fs.Attr) fs.Errno {
 		}
 		if typeOf(&st) != fs.Directory {
 			unix.Close(fd)
-			fillAttr(out, &st)
+			b.fillAttr(out, &st)
 			return 0
 		}
 		b.cache.adopt(&id, fd, &st).release()
@@ -66,7 +66,7 @@ func (b *Backend) GetAttr(c *fs.Caller, id fs.ID, out *fs.Attr) fs.Errno {
 		return errno
 	}
 	n.release()
-	fillAttr(out, &st)
+	b.fillAttr(out, &st)
 	return 0
 }
 
@@ -126,7 +126,11 @@ func (b *Backend) changeAttr(c *fs.Caller, n *node, set fs.SetAttr, out *fs.Chan
 		}
 		set.Fields &^= fs.SetMtimeNow // ftruncate does that
 	}
-	return b.daemon.as(c, func() fs.Errno { return applyAttr(n.fd, writer, &set) })
+	errno = b.daemon.as(c, func() fs.Errno { return applyAttr(n.fd, writer, &set) })
+	// The steps before one that failed have had their effect.
+	var now unix.Stat_t
+	n.altered = errno == 0 || fstat(n.fd, &now) == 0 && (now.Uid != st.Uid || now.Gid != st.Gid || now.Size != st.Size || now.Mode != st.Mode)
+	return errno
 }
 
 // applyAttr works in an order in which no step undoes an earlier one: a new owner

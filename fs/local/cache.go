@@ -17,7 +17,7 @@ import (
 const idlePeriod = 2 * time.Second
 
 // A cache keeps recently used nodes open. It never lets go of a live file's node
-// that is in use or dirty.
+// that is in use, held or dirty.
 type cache struct {
 	limit int
 	size  atomic.Int64
@@ -62,7 +62,9 @@ func (c *cache) get(id *fs.ID) *node {
 func (c *cache) use(n *node) {
 	n.refs.Add(1)
 	n.usedIn = c.period
-	c.byUse.MoveToFront(n.position)
+	if n.position != nil {
+		c.byUse.MoveToFront(n.position)
+	}
 }
 
 // adopt takes the O_PATH descriptor fd and returns the file's node, which the
@@ -93,7 +95,7 @@ func (c *cache) unlist(n *node) {
 	c.size.Add(-1)
 }
 
-// drop forgets the node of a file that is gone. The caller holds a reference.
+// drop forgets the node of a file that is gone, unless it is held. The caller has a reference.
 func (c *cache) drop(n *node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -150,7 +152,7 @@ func (c *cache) evict(caller *fs.Caller, count int, idleFor uint64) (errno fs.Er
 }
 
 func (c *cache) setTimer() {
-	if c.timer == nil && !c.closed && len(c.nodes) > 0 {
+	if c.timer == nil && !c.closed && c.byUse.Len() > 0 {
 		c.expiring.Add(1)
 		c.timer = time.AfterFunc(idlePeriod, c.expire)
 	}
@@ -170,6 +172,7 @@ func (c *cache) expire() {
 func (c *cache) close() fs.Errno {
 	c.mu.Lock()
 	c.closed = true
+	c.endHolds()
 	if c.timer != nil && c.timer.Stop() {
 		c.expiring.Done()
 	}

@@ -46,7 +46,7 @@ func (b *Backend) Create(c *fs.Caller, dirID fs.ID, name string, spec *fs.NewFil
 		errno = b.flush(c, dir, flushFile)
 	}
 	out.ID = n.id
-	n.attr(&out.Attr)
+	b.attr(n, &out.Attr)
 	return errno
 }
 
@@ -118,9 +118,13 @@ func (b *Backend) makeFile(c *fs.Caller, dir *node, name string, spec *fs.NewFil
 	if errno != 0 {
 		return nil, false, errno
 	}
+	dir.altered = true
 	var st unix.Stat_t
 	if n, errno = b.claim(dir, name, spec.Type, writer, &st); errno == 0 {
 		if adjusted, errno = b.finish(c, dir, n, &st, set); errno == 0 {
+			if adjusted {
+				b.changedOutsideSpan(n)
+			}
 			return n, adjusted, 0
 		}
 		defer n.release()

@@ -107,7 +107,7 @@ func (b *Backend) Commit(c *fs.Caller, id fs.ID, out *fs.Change) fs.Errno {
 		errno = b.flush(c, n, flushFile)
 	}
 	// A commit changes nothing, so one moment serves as both before and after.
-	n.attr(&out.After)
+	b.attr(n, &out.After)
 	out.Before = out.After
 	return errno
 }

@@ -17,7 +17,7 @@ func (b *Backend) Read(c *fs.Caller, id fs.ID, offset uint64, buf []byte, attr *
 		return 0, false, errno
 	}
 	defer n.release()
-	fillAttr(attr, &st)
+	b.fillAttr(attr, &st)
 	// A client reads a program in order to run it.
 	if errno := b.permitIO(c, n, &st, fs.MayRead|fs.MayExecute); errno != 0 {
 		return 0, false, errno
@@ -25,14 +25,9 @@ func (b *Backend) Read(c *fs.Caller, id fs.ID, offset uint64, buf []byte, attr *
 	if offset >= attr.Size || len(buf) == 0 {
 		return 0, offset >= attr.Size, 0
 	}
-	fd, ok := n.reader.get()
-	if !ok {
-		n.changeMu.Lock()
-		fd, errno = b.openForIO(n, &n.reader)
-		n.changeMu.Unlock()
-		if errno != 0 {
-			return 0, false, b.relieve(c, errno)
-		}
+	fd, errno := b.openReader(n)
+	if errno != 0 {
+		return 0, false, b.relieve(c, errno)
 	}
 	buf = buf[:min(uint64(len(buf)), math.MaxInt64-offset)]
 	if count, errno = b.readAt(c, fd, buf, offset, attr.Size); errno != 0 {
@@ -44,9 +39,18 @@ func (b *Backend) Read(c *fs.Caller, id fs.ID, offset uint64, buf []byte, attr *
 		if errno := b.refresh(n, &st); errno != 0 {
 			return 0, false, errno
 		}
-		fillAttr(attr, &st)
+		b.fillAttr(attr, &st)
 	}
 	return count, end >= attr.Size || count < len(buf), 0
+}
+
+func (b *Backend) openReader(n *node) (int, fs.Errno) {
+	if fd, ok := n.reader.get(); ok {
+		return fd, 0
+	}
+	n.changeMu.Lock()
+	defer n.changeMu.Unlock()
+	return b.openForIO(n, &n.reader)
 }
 
 // readAt fills buf, or stops at the end of the file, which it expects at size.
@@ -139,6 +143,7 @@ func (b *Backend) store(c *fs.Caller, n *node, offset uint64, data []byte, out *
 	if errno != 0 {
 		return 0, errno
 	}
+	n.altered = true
 	if !c.Async {
 		n.dirty.Store(true)
 	}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,9 +16,6 @@ import (
 
 // Options adjusts a Backend. The zero value is ready to use.
 type Options struct {
-	// IndexFile names a file in which the name index may be kept between runs.
-	// It is not touched at present: the index is rebuilt by searching.
-	IndexFile string
 	// Hide lists directories that clients must neither reach nor move. They
 	// must exist, and may lie outside the export.
 	Hide []string
@@ -37,6 +35,11 @@ type Backend struct {
 	hidden  hiddenSet
 	daemon  daemon
 	cache   cache
+
+	versions  versions
+	hasXattrs bool
+	// maxReserved bounds the descriptors of held files and lock owners.
+	maxReserved int64
 
 	// index and search are nil if files can be opened by kernel handle.
 	index  *nameIndex
@@ -78,6 +81,8 @@ func (b *Backend) start(opts Options) error {
 	b.rootKey = keyOf(&st)
 	b.info = infoFor(&statfs)
 	b.overlay = statfs.Type == unix.OVERLAYFS_SUPER_MAGIC
+	b.hasXattrs = keepsXattrs(b.rootFD)
+	b.versions.init(hasExactCtimes(&st, &statfs), time.Now())
 	b.scheme = chooseScheme(b.rootFD, &statfs)
 	var errno fs.Errno
 	if b.rootID, errno = b.scheme.identify(b.rootFD, &st); errno != 0 {
@@ -89,7 +94,12 @@ func (b *Backend) start(opts Options) error {
 	if err := b.daemon.discover(); err != nil {
 		return err
 	}
-	limit, err := descriptorLimit(opts.MaxOpenFiles)
+	var process unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &process); err != nil {
+		return fmt.Errorf("read RLIMIT_NOFILE: %w", err)
+	}
+	b.maxReserved = int64(process.Cur / 2)
+	limit, err := descriptorLimit(opts.MaxOpenFiles, process.Cur)
 	if err != nil {
 		return err
 	}
@@ -132,17 +142,13 @@ func infoFor(statfs *unix.Statfs_t) fs.Info {
 	return info
 }
 
-func descriptorLimit(asked int) (int, error) {
+func descriptorLimit(asked int, process uint64) (int, error) {
 	if asked < 0 {
 		return 0, fmt.Errorf("MaxOpenFiles is %d; give a positive number, or 0 for the default", asked)
 	} else if asked > 0 {
 		return asked, nil
 	}
-	var limit unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
-		return 0, fmt.Errorf("read RLIMIT_NOFILE: %w", err)
-	}
-	return int(min(limit.Cur/4, 12288)), nil
+	return int(min(process/4, 12288)), nil
 }
 
 // ActsAsCaller reports whether each call has its caller's identity. If not,

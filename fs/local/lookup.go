@@ -42,7 +42,7 @@ func (b *Backend) describe(dir *node, name string, out *fs.Entry) fs.Errno {
 	}
 	unix.Close(fd)
 	out.ID = id
-	fillAttr(&out.Attr, &st)
+	b.fillAttr(&out.Attr, &st)
 	b.index.remember(&id, out.Attr.Type, &dir.id, name)
 	return 0
 }
@@ -64,7 +64,7 @@ func (b *Backend) lookupParent(c *fs.Caller, dir *node, out *fs.Entry) fs.Errno 
 		return errno
 	}
 	out.ID = id
-	fillAttr(&out.Attr, &st)
+	b.fillAttr(&out.Attr, &st)
 	return 0
 }
 
@@ -123,7 +123,7 @@ func (b *Backend) ReadLink(c *fs.Caller, id fs.ID, attr *fs.Attr) (string, fs.Er
 		return "", errno
 	}
 	defer n.release()
-	fillAttr(attr, &st)
+	b.fillAttr(attr, &st)
 	if n.kind != fs.Symlink {
 		return "", unix.EINVAL
 	}

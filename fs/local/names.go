@@ -27,14 +27,7 @@ func (b *Backend) acquireParent(c *fs.Caller, id *fs.ID, name string, change *fs
 
 // changeDir runs work with dir locked, and fills out.
 func (b *Backend) changeDir(dir *node, out *fs.Change, work func() fs.Errno) fs.Errno {
-	dir.changeMu.Lock()
-	defer dir.changeMu.Unlock()
-	span, errno := b.beginSpan(dir, new(unix.Stat_t), out)
-	if errno != 0 {
-		return errno
-	}
-	defer span.end()
-	return work()
+	return b.changeNode(dir, out, func(*unix.Stat_t) fs.Errno { return work() })
 }
 
 // Link implements fs.Backend.
@@ -50,7 +43,7 @@ func (b *Backend) Link(c *fs.Caller, id, dirID fs.ID, name string, attr *fs.Attr
 		return errno
 	}
 	defer n.release()
-	defer n.attr(attr)
+	defer b.attr(n, attr)
 	errno = b.changeDir(dir, dirChange, func() fs.Errno {
 		n.beginRelink()
 		defer n.endRelink()
@@ -60,6 +53,8 @@ func (b *Backend) Link(c *fs.Caller, id, dirID fs.ID, name string, attr *fs.Attr
 			})
 		})
 		if errno == 0 {
+			dir.altered = true
+			b.changedOutsideSpan(n)
 			// Of a file's names, the newest is the likeliest to stay.
 			b.index.remember(&id, n.kind, &dirID, name)
 		}
@@ -107,7 +102,11 @@ func (d *departing) letGo(c *fs.Caller) {
 
 // unlinked forgets the file if the name that it lost was its last.
 func (b *Backend) unlinked(d *departing) {
+	if d.kind != fs.Directory && (d.st.Nlink > 1 || d.holds.Load() > 0) {
+		b.changedOutsideSpan(d.node)
+	}
 	if b.overlay && (d.kind == fs.Directory || d.st.Nlink == 1) {
+		d.removed.Store(true)
 		b.forget(d.node) // a file of a lower layer keeps its link count
 	} else {
 		b.refresh(d.node, new(unix.Stat_t))
@@ -146,6 +145,7 @@ func (b *Backend) remove(c *fs.Caller, dirID *fs.ID, name string, isDir bool, di
 		if errno := b.daemon.as(c, func() fs.Errno { return unlink(dir, name, isDir) }); errno != 0 {
 			return errno
 		}
+		dir.altered = true
 		b.unlinked(&victim)
 		return 0
 	})
@@ -210,8 +210,12 @@ func (b *Backend) rename(c *fs.Caller, from *node, fromName string, to *node, to
 	if errno != 0 {
 		return errno
 	}
-	if replaced.node != nil && replaced.id != moved.id {
-		b.unlinked(replaced)
+	if replaced.node == nil || replaced.id != moved.id { // else the kernel has done nothing
+		from.altered, to.altered = true, true
+		b.changedOutsideSpan(moved.node)
+		if replaced.node != nil {
+			b.unlinked(replaced)
+		}
 	}
 	b.index.remember(&moved.id, moved.kind, &to.id, toName)
 	return 0

@@ -29,6 +29,9 @@ type node struct {
 
 	// changeMu spans a change and the attributes around it, but never a flush.
 	changeMu sync.Mutex
+	// altered tells the span under way that it has a change to count; under changeMu.
+	altered bool
+	countMu sync.Mutex // see countChange
 	// relinks records the calls that change the file's ctime and link count
 	// through its directory, without changeMu: how many have begun in the high
 	// half, how many are under way in the low half.
@@ -41,7 +44,12 @@ type node struct {
 	flushMu        sync.Mutex
 	lastFullFlush  uint64 // the number of the latest that succeeded; under flushMu
 
-	// The cache's lock guards these.
+	// holds counts the calls of Hold in force. It changes under the cache's lock.
+	holds atomic.Int32
+	// removed says that the last name is gone, whatever the link count says.
+	removed atomic.Bool
+
+	// The cache's lock guards these. A node that is held or dropped has no position.
 	position *list.Element
 	usedIn   uint64
 }
@@ -88,6 +96,7 @@ func (n *node) endRelink()   { n.relinks.Add(^uint64(0)) }
 
 // A span collects the attributes around one change. Its user holds changeMu.
 type span struct {
+	backend *Backend
 	node    *node
 	out     *fs.Change
 	relinks uint64
@@ -95,24 +104,43 @@ type span struct {
 
 // beginSpan leaves the attributes in st also.
 func (b *Backend) beginSpan(n *node, st *unix.Stat_t, out *fs.Change) (span, fs.Errno) {
-	s := span{n, out, n.relinks.Load()}
+	s := span{b, n, out, n.relinks.Load()}
 	errno := b.refresh(n, st)
 	if errno == 0 {
-		fillAttr(&out.Before, st)
+		b.fillAttr(&out.Before, st)
 	}
 	return s, errno
 }
 
 func (s span) end() {
-	s.node.attr(&s.out.After)
+	var st unix.Stat_t
+	if !s.node.altered {
+		s.backend.attr(s.node, &s.out.After)
+	} else if s.out.After.Valid = s.backend.countChange(s.node, &st); s.out.After.Valid {
+		s.backend.fillAttr(&s.out.After, &st)
+	}
+	s.node.altered = false
 	if uint32(s.relinks) != 0 || s.node.relinks.Load() != s.relinks {
 		s.out.Before.Valid = false
 	}
 }
 
-func (n *node) attr(out *fs.Attr) {
+// changeNode runs work in a span, and gives it the attributes from before.
+func (b *Backend) changeNode(n *node, out *fs.Change, work func(*unix.Stat_t) fs.Errno) fs.Errno {
+	n.changeMu.Lock()
+	defer n.changeMu.Unlock()
+	var st unix.Stat_t
+	span, errno := b.beginSpan(n, &st, out)
+	if errno != 0 {
+		return errno
+	}
+	defer span.end()
+	return work(&st)
+}
+
+func (b *Backend) attr(n *node, out *fs.Attr) {
 	var st unix.Stat_t
 	if out.Valid = fstat(n.fd, &st) == 0; out.Valid {
-		fillAttr(out, &st)
+		b.fillAttr(out, &st)
 	}
 }

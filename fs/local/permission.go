@@ -39,13 +39,18 @@ func (g *grant) isFor(c *fs.Caller) bool {
 }
 
 // settledBy reports whether a change after the given moment is sure to get a
-// later ctime. Timestamps advance in ticks, or in seconds on some filesystems.
+// later ctime.
 func settledBy(ctime unix.Timespec, moment time.Time) bool {
-	tick := 20 * time.Millisecond
+	return moment.Sub(time.Unix(ctime.Unix())) > longestTick(ctime)
+}
+
+// longestTick is how long the clock can stay at ctime. Timestamps advance in
+// ticks, or in seconds on some filesystems.
+func longestTick(ctime unix.Timespec) time.Duration {
 	if ctime.Nsec == 0 {
-		tick = 3 * time.Second
+		return 3 * time.Second
 	}
-	return moment.Sub(time.Unix(ctime.Unix())) > tick
+	return 20 * time.Millisecond
 }
 
 var accessACL = []byte("system.posix_acl_access\x00")
@@ -146,13 +151,25 @@ func (b *Backend) openForIO(n *node, l *lazyFD) (int, fs.Errno) {
 	if fd, ok := l.get(); ok {
 		return fd, 0
 	}
-	flags, ownerBit := unix.O_RDONLY, uint32(unix.S_IRUSR)
+	flags := unix.O_RDONLY
 	if l == &n.writer {
-		flags, ownerBit = unix.O_WRONLY, unix.S_IWUSR
+		flags = unix.O_WRONLY
 	}
+	fd, errno := b.reopenAsOwner(n, flags)
+	if errno != 0 {
+		return -1, errno
+	}
+	return l.offer(fd), 0
+}
+
+var ownerBits = [...]uint32{unix.O_RDONLY: unix.S_IRUSR, unix.O_WRONLY: unix.S_IWUSR, unix.O_RDWR: unix.S_IRUSR | unix.S_IWUSR}
+
+// reopenAsOwner is reopen, whatever the mode if the file is the daemon's own. The
+// caller holds changeMu.
+func (b *Backend) reopenAsOwner(n *node, flags int) (int, fs.Errno) {
 	fd, errno := reopen(n.fd, flags)
 	var st unix.Stat_t
-	if errno == unix.EACCES && fstat(n.fd, &st) == 0 && st.Uid == b.daemon.uid && chmod(n.fd, st.Mode|ownerBit) == 0 {
+	if errno == unix.EACCES && fstat(n.fd, &st) == 0 && st.Uid == b.daemon.uid && chmod(n.fd, st.Mode|ownerBits[flags]) == 0 {
 		// Without privilege, an owner gets past the mode only by changing it for a moment.
 		fd, errno = reopen(n.fd, flags)
 		if failed := chmod(n.fd, st.Mode); failed != 0 && errno == 0 {
@@ -160,10 +177,7 @@ func (b *Backend) openForIO(n *node, l *lazyFD) (int, fs.Errno) {
 			errno = failed
 		}
 	}
-	if errno != 0 {
-		return -1, errno
-	}
-	return l.offer(fd), 0
+	return fd, errno
 }
 
 // Access implements fs.Backend.
@@ -175,6 +189,6 @@ func (b *Backend) Access(c *fs.Caller, id fs.ID, attr *fs.Attr) (fs.Permission, 
 		return 0, errno
 	}
 	defer n.release()
-	fillAttr(attr, &st)
+	b.fillAttr(attr, &st)
 	return b.rights(c, n, &st)
 }

@@ -43,7 +43,7 @@ func (b *Backend) acquireDir(c *fs.Caller, id *fs.ID, right fs.Permission, attr 
 	if errno != 0 {
 		return nil, 0, errno
 	}
-	fillAttr(attr, &st)
+	b.fillAttr(attr, &st)
 	var rights fs.Permission
 	if n.kind != fs.Directory {
 		errno = unix.ENOTDIR
@@ -60,7 +60,7 @@ func (b *Backend) acquireDir(c *fs.Caller, id *fs.ID, right fs.Permission, attr 
 // refresh reads the attributes of n, and notices if the file has been removed.
 func (b *Backend) refresh(n *node, st *unix.Stat_t) fs.Errno {
 	errno := fstat(n.fd, st)
-	if errno == unix.ESTALE || errno == unix.ENOENT || errno == 0 && st.Nlink == 0 {
+	if errno == unix.ESTALE || errno == unix.ENOENT || errno == 0 && st.Nlink == 0 && n.holds.Load() == 0 {
 		b.forget(n)
 		return unix.ESTALE
 	}

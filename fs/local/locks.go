@@ -1,0 +1,145 @@
+package local
+
+import (
+	"math"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+)
+
+var _ fs.Locker = (*Backend)(nil)
+
+// A lockOwner is an open file description that serves nothing else. Its locks
+// belong to the description, so closing other descriptors leaves them alone.
+type lockOwner struct {
+	backend *Backend
+	id      fs.ID
+
+	mu sync.Mutex
+	fd int // -1 once closed
+	// cannotWrite says why fd is not open for writing, as a write lock needs.
+	cannotWrite fs.Errno
+	// used says that fd may hold locks, and so cannot be replaced.
+	used bool
+}
+
+// OpenLocks implements fs.Locker.
+func (b *Backend) OpenLocks(c *fs.Caller, id fs.ID) (fs.LockOwner, fs.Errno) {
+	n, errno := b.acquireRegular(c, &id)
+	if errno != 0 {
+		return nil, errno
+	}
+	defer n.release()
+	if !b.reserveDescriptors(1) {
+		return nil, unix.ENOLCK
+	}
+	owner := &lockOwner{backend: b, id: id}
+	if errno := owner.open(n); errno != 0 {
+		returnDescriptors(1)
+		return nil, b.relieve(c, errno)
+	}
+	return owner, 0
+}
+
+func (o *lockOwner) open(n *node) (errno fs.Errno) {
+	n.changeMu.Lock()
+	defer n.changeMu.Unlock()
+	if _, beingWritten := n.writer.get(); beingWritten {
+		o.fd, errno = o.backend.reopenAsOwner(n, unix.O_RDWR)
+	} else {
+		// Getting past the mode changes the ctime, which a reader should not.
+		o.fd, errno = reopen(n.fd, unix.O_RDWR)
+	}
+	switch errno {
+	case unix.EACCES, unix.EPERM, unix.EROFS, unix.ETXTBSY:
+		o.cannotWrite = errno
+		o.fd, errno = o.backend.reopenAsOwner(n, unix.O_RDONLY)
+	}
+	return errno
+}
+
+// reopenForWriting gets past the mode of the daemon's own read-only file.
+func (o *lockOwner) reopenForWriting() {
+	n, errno := o.backend.acquireRegular(new(fs.Caller), &o.id)
+	if errno != 0 {
+		return
+	}
+	defer n.release()
+	n.changeMu.Lock()
+	defer n.changeMu.Unlock()
+	if fd, errno := o.backend.reopenAsOwner(n, unix.O_RDWR); errno == 0 {
+		unix.Close(o.fd)
+		o.fd, o.cannotWrite = fd, 0
+	}
+}
+
+var lockTypes = [...]int16{fs.Unlocked: unix.F_UNLCK, fs.ReadLock: unix.F_RDLCK, fs.WriteLock: unix.F_WRLCK}
+
+// control passes the kernel the part of l that it has offsets for.
+func (o *lockOwner) control(command int, l fs.Lock) (unix.Flock_t, fs.Errno) {
+	switch {
+	case int(l.Kind) >= len(lockTypes) || l.First > l.Last:
+		return unix.Flock_t{}, unix.EINVAL
+	case l.First > math.MaxInt64:
+		return unix.Flock_t{Type: unix.F_UNLCK}, 0
+	}
+	lock := unix.Flock_t{Type: lockTypes[l.Kind], Start: int64(l.First)}
+	if l.Last < math.MaxInt64 {
+		lock.Len = int64(l.Last-l.First) + 1
+	}
+	errno := uninterrupted(func() error { return unix.FcntlFlock(uintptr(o.fd), command, &lock) })
+	return lock, errno
+}
+
+func (o *lockOwner) Set(l fs.Lock) fs.Errno {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if l.Kind == fs.WriteLock && o.cannotWrite == unix.EACCES && !o.used && o.fd >= 0 {
+		o.reopenForWriting()
+	}
+	_, errno := o.control(unix.F_OFD_SETLK, l)
+	switch {
+	case errno == 0:
+		o.used = true
+	case errno == unix.EACCES:
+		return unix.EAGAIN // POSIX allows either for a conflict
+	case errno == unix.EBADF && o.cannotWrite != 0:
+		return o.cannotWrite
+	}
+	return errno
+}
+
+func (o *lockOwner) Test(l fs.Lock) (fs.Lock, fs.Errno) {
+	if l.Kind == fs.Unlocked {
+		return fs.Lock{}, 0
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	found, errno := o.control(unix.F_OFD_GETLK, l)
+	if errno != 0 || found.Type == unix.F_UNLCK {
+		return fs.Lock{}, errno
+	}
+	other := fs.Lock{Kind: fs.ReadLock, First: uint64(found.Start), Last: math.MaxUint64}
+	if found.Type == unix.F_WRLCK {
+		other.Kind = fs.WriteLock
+	}
+	if found.Len > 0 {
+		other.Last = other.First + uint64(found.Len) - 1
+	}
+	return other, 0
+}
+
+func (o *lockOwner) Close() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.fd < 0 {
+		return
+	}
+	// A child process that has not reached its exec yet shares the description.
+	o.control(unix.F_OFD_SETLK, fs.Lock{Last: math.MaxUint64})
+	unix.Close(o.fd)
+	o.fd = -1
+	returnDescriptors(1)
+}
