@@ -96,6 +96,16 @@ func (t *Table) Holds(name File, owner Owner) bool {
 	return f.held[owner] != nil
 }
 
+// Held returns the parts of r's range that its owner holds, in order.
+func (t *Table) Held(r Request) (parts []fs.Lock) {
+	f := t.enter(r.File)
+	defer t.leave(f)
+	for _, l := range f.held[r.Owner].overlapping(r.First, r.Last) {
+		parts = append(parts, fs.Lock{Kind: l.Kind, First: max(l.First, r.First), Last: min(l.Last, r.Last)})
+	}
+	return parts
+}
+
 // Busy reports whether a client holds or awaits any lock.
 func (t *Table) Busy(client any) bool {
 	t.mu.Lock()
