@@ -83,10 +83,10 @@ func (c *Client) attach(u conf.URL) error {
 		}
 		return err
 	}
-	if _, err := c.link.connection(c.ctx, nil); err != nil {
+	err := c.greet(u)
+	if err != nil {
 		return err
 	}
-	var err error
 	if c.sizes, err = c.fsInfo(); err != nil {
 		return pathError("mount", u.Path, err)
 	}
@@ -98,6 +98,31 @@ func (c *Client) attach(u conf.URL) error {
 		c.root, c.rootPath = found.Handle, u.Path
 	}
 	return nil
+}
+
+// greet makes one call with no second try, so that a wrong port is an error at once.
+func (c *Client) greet(u conf.URL) error {
+	conn, err := c.link.connection(c.ctx, nil)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, c.link.timeout)
+	defer cancel()
+	var r rpc.Request
+	c.caller.Null(&r)
+	if err = call3.Do(ctx, conn.transport, &r); err == nil {
+		err = call3.DecodeNull(&r)
+	}
+	switch {
+	case err == nil || c.ctx.Err() != nil:
+		return c.ctx.Err()
+	case ctx.Err() != nil:
+		err = &timeoutError{limit: c.link.timeout}
+	}
+	if u.TCP {
+		err = fmt.Errorf("%w; check port=, and leave out proto=tcp if it is an RDMA port", err)
+	}
+	return fmt.Errorf("no NFSv3 service at %s: %w", u.Address(), err)
 }
 
 // mountAtOrAbove settles for the export when the server will not mount the path

@@ -34,7 +34,7 @@ func (c *Caller) FindExport(ctx context.Context, u conf.URL) (string, error) {
 
 func decodeExports(r *rpc.Request, wanted string) (deepest string, err error) {
 	d, err := r.Results()
-	if err == rpc.ProcUnavailable { // go-nfs keeps no list
+	if _, refused := err.(rpc.Status); refused && err != rpc.ProgUnavailable { // a server need not keep a list
 		return "", nil
 	}
 	if err != nil {
