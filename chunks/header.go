@@ -2,7 +2,12 @@
 // connection private data (RFC 8797): bytes in, checked values out, and no I/O.
 package chunks
 
-import "github.com/nfsrdmad/nfsrdmad/xdr"
+import (
+	"fmt"
+	"strings"
+
+	"github.com/nfsrdmad/nfsrdmad/xdr"
+)
 
 const (
 	// Version is the only version of the protocol that is spoken.
@@ -151,6 +156,31 @@ func (c *Chunk) encodeCounted(e *xdr.Encoder) {
 	for _, s := range c.Segments {
 		s.encode(e)
 	}
+}
+
+// String lists the chunks, each segment as handle:offset+length, for a log.
+func (h *Header) String() string {
+	var lists []string
+	add := func(kind string, c *Chunk) {
+		segments := make([]string, len(c.Segments))
+		for i, s := range c.Segments {
+			segments[i] = fmt.Sprintf("%#x:%#x+%d", s.Handle, s.Offset, s.Length)
+		}
+		lists = append(lists, fmt.Sprint(kind, segments))
+	}
+	for i := range h.Reads {
+		add(fmt.Sprint("read@", h.Reads[i].Position), &h.Reads[i])
+	}
+	for i := range h.Writes {
+		add("write", &h.Writes[i])
+	}
+	if h.HasReply {
+		add("reply", &h.Reply)
+	}
+	if len(lists) == 0 {
+		return "none"
+	}
+	return strings.Join(lists, " ")
 }
 
 // SoleHandle returns the handle of the segments, if there are any and all have

@@ -1,32 +1,6 @@
 package rpc
 
-import (
-	"context"
-	"net/netip"
-
-	"github.com/nfsrdmad/nfsrdmad/xdr"
-)
-
-// A Peer is the far end of one connection to a server.
-type Peer struct {
-	Addr netip.AddrPort
-	// RDMA says that the connection is RPC-over-RDMA, where the port proves nothing.
-	RDMA bool
-	// Back reaches the peer over this same connection.
-	Back Backchannel
-}
-
-// A Backchannel carries calls from a server to its client (RFC 8167). It may be kept
-// after the call that brought it, and is safe for concurrent use.
-type Backchannel interface {
-	// Call sends r, waits for the reply or the end of ctx, and sets r.Reply or
-	// r.Err. The call and its reply travel inline, one call at a time, and r.Done
-	// is not used. A procedure must not wait for Call: the client may be unable to
-	// answer until it has that procedure's reply.
-	Call(ctx context.Context, r *Request)
-	// Ended is closed when the connection has ended.
-	Ended() <-chan struct{}
-}
+import "github.com/nfsrdmad/nfsrdmad/xdr"
 
 // A Carrier is the side of a server transport that a running call can reach.
 type Carrier interface {
@@ -56,6 +30,13 @@ type Call struct {
 	Reply xdr.Encoder
 	// Payloads are the ranges of the reply that MarkPayload has marked.
 	Payloads []Range
+
+	// A procedure sets Failed if its results report an error, and Operation if the
+	// call is better known as one of Program.Operations. Both are for measurements
+	// and logs, as is Name, which Dispatch sets to that of the one or the other.
+	Failed    bool
+	Operation int
+	Name      string
 
 	Peer    *Peer
 	Carrier Carrier

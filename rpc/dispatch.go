@@ -3,7 +3,7 @@ package rpc
 import (
 	"math"
 	"runtime/debug"
-	"slices"
+	"time"
 
 	"github.com/sirupsen/logrus"
 )
@@ -13,6 +13,9 @@ type Program struct {
 	Number, Version uint32
 	// Procedures is indexed by procedure number.
 	Procedures []Procedure
+	// Operations names the values of Call.Operation, for a program such as NFSv4
+	// whose procedures say little.
+	Operations []string
 }
 
 // A Procedure is one entry of a program.
@@ -27,14 +30,18 @@ type Procedure struct {
 // A Dispatcher runs calls. One serves every transport, so that a call resent
 // over another connection meets the same reply cache.
 type Dispatcher struct {
-	programs []Program
+	programs []program
+	epoch    time.Time
 	caches   [replayKinds]*replyCache
 	log      logrus.FieldLogger
 }
 
 // NewDispatcher returns a dispatcher for programs.
 func NewDispatcher(log logrus.FieldLogger, programs ...Program) *Dispatcher {
-	d := &Dispatcher{programs: slices.Clone(programs), log: log}
+	d := &Dispatcher{log: log}
+	for _, p := range programs {
+		d.programs = append(d.programs, program{Program: p})
+	}
 	d.caches[Remember] = newReplyCache(cacheEntries)
 	d.caches[RememberBriefly] = newReplyCache(cacheEntries)
 	return d
@@ -47,30 +54,43 @@ func NewDispatcher(log logrus.FieldLogger, programs ...Program) *Dispatcher {
 func (d *Dispatcher) Dispatch(call *Call, message []byte) bool {
 	args := &call.Args
 	args.Reset(message)
-	call.Payloads = call.Payloads[:0]
+	call.Payloads, call.Failed, call.Operation, call.Name = call.Payloads[:0], false, 0, ""
 	call.XID = args.Uint32()
 	if args.Uint32() != typeCall || args.Err() != nil {
 		return false
 	}
-	procedure, status := d.admit(call)
+	p, status := d.admit(call)
 	if status != Success {
 		d.encodeHeader(call, status)
 		return true
 	}
-	if procedure.Replay == Rerun {
-		d.run(call, procedure)
-		return true
+	var began time.Duration
+	if p.meters != nil {
+		began = time.Since(d.epoch)
 	}
-	cache := d.caches[procedure.Replay]
-	if slot, replayed := cache.begin(call); !replayed {
-		status := d.run(call, procedure)
-		cache.finish(slot, call, status == Success)
+	replayed := d.runOnce(call, &p.Procedures[call.Procedure])
+	index := p.indexOf(call)
+	if call.Name = p.name(index); p.meters != nil {
+		p.meters[index].record(time.Since(d.epoch)-began, call.Failed, replayed)
 	}
 	return true
 }
 
-// admit decodes the call header after the message type and finds the procedure.
-func (d *Dispatcher) admit(call *Call) (*Procedure, Status) {
+func (d *Dispatcher) runOnce(call *Call, procedure *Procedure) (replayed bool) {
+	if procedure.Replay == Rerun {
+		d.run(call, procedure)
+		return false
+	}
+	cache := d.caches[procedure.Replay]
+	slot, replayed := cache.begin(call)
+	if !replayed {
+		cache.finish(slot, call, d.run(call, procedure) == Success)
+	}
+	return replayed
+}
+
+// admit decodes the call header after the message type and finds the program.
+func (d *Dispatcher) admit(call *Call) (*program, Status) {
 	args := &call.Args
 	if args.Uint32() != protocolVersion && args.Err() == nil {
 		return nil, VersionMismatch
@@ -94,7 +114,7 @@ func (d *Dispatcher) admit(call *Call) (*Procedure, Status) {
 		case call.Procedure >= uint32(len(p.Procedures)) || p.Procedures[call.Procedure].Run == nil:
 			return nil, ProcUnavailable
 		default:
-			return &p.Procedures[call.Procedure], Success
+			return p, Success
 		}
 	}
 	return nil, status
@@ -121,7 +141,7 @@ func (d *Dispatcher) run(call *Call, procedure *Procedure) (status Status) {
 func (d *Dispatcher) encodeHeader(call *Call, status Status) {
 	e := &call.Reply
 	e.Truncate(0)
-	call.Payloads = call.Payloads[:0]
+	call.Payloads, call.Failed = call.Payloads[:0], status != Success
 	e.Uint32(call.XID)
 	e.Uint32(typeReply)
 	switch status {

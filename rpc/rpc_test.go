@@ -54,14 +54,14 @@ func newTestServer() *testServer {
 			c.Reply.Fixed(words(append([]uint32{c.Cred.Flavor, c.Cred.UID, c.Cred.GID}, c.Cred.Groups...)...))
 			return Success
 		}},
-		procCount:   {Run: count, Replay: Remember},
+		procCount:   {Name: "COUNT", Run: count, Replay: Remember},
 		procPanic:   {Run: func(c *Call) Status { count(c); panic("a bug") }, Replay: Remember},
 		procGarbage: {Run: func(c *Call) Status { count(c); c.MarkPayload(4); return GarbageArgs }},
-		procHeld:    {Run: func(c *Call) Status { <-s.release; return count(c) }, Replay: Remember},
+		procHeld:    {Run: func(c *Call) Status { <-s.release; c.Operation, c.Failed = 1, true; return count(c) }, Replay: Remember},
 	}
 	log := logrus.New()
 	log.SetOutput(io.Discard)
-	s.Dispatcher = NewDispatcher(log, Program{9, 3, procedures}, Program{9, 2, nil})
+	s.Dispatcher = NewDispatcher(log, Program{9, 3, procedures, []string{1: "OP"}}, Program{Number: 9, Version: 2})
 	return s
 }
 
@@ -193,6 +193,28 @@ func TestReplyCacheForgets(t *testing.T) {
 		}
 		if time.Sleep(cacheLifetime); !reruns(cacheEntries, procCount) {
 			t.Fatal("an expired reply was used")
+		}
+	})
+}
+
+func TestMeasurements(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newTestServer()
+		s.Measure()
+		for _, xid := range []uint32{1, 2, 2} {
+			s.call("192.0.2.1:1", plainCall(xid, procCount))
+		}
+		time.AfterFunc(5*time.Millisecond, func() { close(s.release) })
+		s.call("192.0.2.1:1", plainCall(3, procHeld))
+		all := s.Measurements()
+		if len(all) != 2 {
+			t.Fatalf("measured %+v", all)
+		}
+		if m := all[0]; m.Procedure != "COUNT" || m.Calls != 3 || m.Replays != 1 || m.Errors != 0 || m.Within[1024] != 3 {
+			t.Errorf("measured %+v", m)
+		}
+		if m := all[1]; m.Procedure != "OP" || m.Errors != 1 || m.Elapsed != 5*time.Millisecond || m.Within[1<<22] != 0 || m.Within[1<<24] != 1 {
+			t.Errorf("measured %+v", m)
 		}
 	})
 }

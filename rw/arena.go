@@ -2,6 +2,7 @@ package rw
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -54,12 +55,12 @@ func (b *Buffer) Release() {
 // can always make progress, adds more under load, and keeps those until they are
 // idle. Elsewhere it holds a slab only while some buffer is in it.
 type Arena struct {
-	pool     *Pool
-	q        qp.QP
-	access   qp.Access
-	incoming bool
-	own      *Block // the first slab, if memory is pinned
-	wake     chan struct{}
+	pool    *Pool
+	q       qp.QP
+	access  qp.Access
+	account *account
+	own     *Block // the first slab, if memory is pinned
+	wake    chan struct{}
 	// turn lines up the goroutines in Get; only its holder listens to wake.
 	turn sync.Mutex
 
@@ -71,11 +72,11 @@ type Arena struct {
 	shrinker *time.Timer
 }
 
-// NewArena returns an arena for a queue pair; q is unused, and may be nil, unless
+// NewArena returns an arena for a connection with host; q is unused, and may be nil, unless
 // limits.Pinned is set. Access with ReadSink or RemoteWrite marks incoming data.
-func NewArena(pool *Pool, q qp.QP, limits qp.Limits, access qp.Access) (*Arena, error) {
+func NewArena(pool *Pool, host netip.Addr, q qp.QP, limits qp.Limits, access qp.Access) (*Arena, error) {
 	a := &Arena{
-		pool: pool, q: q, access: access, incoming: access&(qp.ReadSink|qp.RemoteWrite) != 0,
+		pool: pool, q: q, access: access,
 		wake: make(chan struct{}, 1), maxSlabs: int(MaxArenaSize(limits) / SlabSize),
 	}
 	if limits.Pinned {
@@ -86,6 +87,7 @@ func NewArena(pool *Pool, q qp.QP, limits qp.Limits, access qp.Access) (*Arena, 
 		a.slabs = append(a.slabs, newSlab(a.own.mem))
 		a.slabs[0].region = a.own.region
 	}
+	a.account = pool.openAccount(accountKey{host, access&(qp.ReadSink|qp.RemoteWrite) != 0})
 	return a, nil
 }
 
@@ -149,10 +151,10 @@ func (a *Arena) grow() error {
 	if len(a.slabs) >= a.maxSlabs {
 		return ErrPoolExhausted
 	}
-	s, err := a.pool.lease(a.incoming, len(a.slabs) == 0, a.wake)
+	s, err := a.pool.lease(a.account, len(a.slabs) == 0, a.wake)
 	if err == nil && a.own != nil {
 		if s.region, err = register(a.q, s.mem, a.access); err != nil {
-			a.pool.release(s, a.incoming)
+			a.pool.release(s, a.account)
 			a.maxSlabs = len(a.slabs) // or each call would try again
 		} else if a.shrinker == nil {
 			a.shrinker = time.AfterFunc(idleTime, a.shrink)
@@ -183,7 +185,7 @@ func (a *Arena) giveUp(i int) {
 	s := a.slabs[i]
 	a.slabs = slices.Delete(a.slabs, i, i+1)
 	s.region = qp.Region{}
-	a.pool.release(s, a.incoming)
+	a.pool.release(s, a.account)
 }
 
 // shrink gives up the registered slabs that have been idle since its last run.
@@ -223,10 +225,10 @@ func (a *Arena) Stop() {
 	signal(a.wake)
 }
 
-// Release gives up the registered memory of a stopped arena. Its buffers must have
+// Release ends an arena that is stopped or unused. Its buffers must have
 // been released, and its queue pair closed. A nil arena is ignored.
 func (a *Arena) Release() {
-	if a == nil || a.own == nil {
+	if a == nil {
 		return
 	}
 	a.mu.Lock()
@@ -239,4 +241,5 @@ func (a *Arena) Release() {
 		}
 	}
 	a.own.Release()
+	a.pool.closeAccount(a.account)
 }

@@ -20,7 +20,6 @@ type Engine struct {
 	room    int
 	waiting fifo[*Chain] // the first may be partly posted
 	parts   fifo[part]   // posted, in the order of their completions
-	waits   uint64
 	err     error
 }
 
@@ -36,13 +35,13 @@ func NewEngine(q qp.QP, sendDepth int) *Engine { return &Engine{q: q, room: send
 // Post takes over a chain that is not empty; the caller rings the doorbell. The
 // chain comes back from Complete or Abort, whatever happens. A request that the
 // provider refuses ends the connection, since the rest of its chain makes no sense.
-func (e *Engine) Post(c *Chain) {
+// Post reports whether the chain has to wait for room.
+func (e *Engine) Post(c *Chain) (waits bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.waiting.push(c)
-	if e.postWaiting(); e.waiting.len() > 0 {
-		e.waits++
-	}
+	e.postWaiting()
+	return e.err == nil && e.waiting.len() > 0
 }
 
 func (e *Engine) postWaiting() {
@@ -122,13 +121,6 @@ func (e *Engine) Fault() error {
 		return nil
 	}
 	return e.err
-}
-
-// Waits returns how many chains have had to wait for room on the send queue.
-func (e *Engine) Waits() uint64 {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.waits
 }
 
 // fifo is a queue that stops allocating once it has been as long as it gets.

@@ -21,6 +21,7 @@ type link struct {
 	engine    *Engine
 	q, remote qp.QP
 	rng       *rand.Rand
+	waits     int
 	arrived   chan struct{}
 }
 
@@ -59,7 +60,9 @@ func newLink(t *testing.T, device iwarp.Device, sendDepth int) *link {
 // run posts the chains and returns them in the order in which they come back.
 func (l *link) run(chains ...*Chain) (back []*Chain) {
 	for _, c := range chains {
-		l.engine.Post(c)
+		if l.engine.Post(c) {
+			l.waits++
+		}
 	}
 	var done [1]qp.Completion
 	for len(back) < len(chains) {
@@ -193,8 +196,8 @@ func TestChainsWaitForRoomInOrder(t *testing.T) {
 	if back := l.run(chains...); !slices.Equal(back, chains) || back[49].Err() != nil {
 		t.Fatalf("the chains came back out of order, or failed: %v", back[49].Err())
 	}
-	if l.engine.Waits() == 0 || l.engine.room != 4 {
-		t.Fatalf("%d waits, and room for %d of 4", l.engine.Waits(), l.engine.room)
+	if l.waits == 0 || l.engine.room != 4 {
+		t.Fatalf("%d waits, and room for %d of 4", l.waits, l.engine.room)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/nfsrdmad/nfsrdmad/rw/qp"
 )
+
+var host = netip.MustParseAddr("192.0.2.1")
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -20,7 +23,7 @@ func must(t testing.TB, err error) {
 }
 
 func plainArena(t *testing.T, pool *Pool, access qp.Access) *Arena {
-	a, err := NewArena(pool, nil, qp.Limits{}, access)
+	a, err := NewArena(pool, host, nil, qp.Limits{}, access)
 	must(t, err)
 	return a
 }
@@ -140,7 +143,7 @@ func (q *pinningQP) Deregister(qp.Region) error { q.regions--; return nil }
 func TestPinnedArenaGrowsOnceAndShrinksWhenIdle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		pool, q := NewPool(0), &pinningQP{limit: 3}
-		a, err := NewArena(pool, q, qp.Limits{Pinned: true}, 0)
+		a, err := NewArena(pool, host, q, qp.Limits{Pinned: true}, 0)
 		must(t, err)
 		for range 5 {
 			taken := takeAll(t, a)
@@ -162,8 +165,26 @@ func TestPinnedArenaGrowsOnceAndShrinksWhenIdle(t *testing.T) {
 }
 
 func TestFailedRegistrationIsAMappingError(t *testing.T) {
-	_, err := NewArena(NewPool(0), &pinningQP{}, qp.Limits{Pinned: true}, 0)
+	_, err := NewArena(NewPool(0), host, &pinningQP{}, qp.Limits{Pinned: true}, 0)
 	if !errors.Is(err, ErrMappingFailed) || !errors.Is(err, qp.ErrPinLimit) {
 		t.Fatalf("NewArena() = %v", err)
 	}
+}
+
+func TestOneHostCannotTakeThePool(t *testing.T) {
+	pool := NewPool(0)
+	var held []Buffer
+	for range 600 {
+		a := plainArena(t, pool, qp.ReadSink)
+		defer a.Release()
+		held = append(held, takeAll(t, a)...)
+	}
+	other, err := NewArena(pool, host.Next(), nil, qp.Limits{}, qp.ReadSink)
+	must(t, err)
+	taken := takeAll(t, other)
+	if len(held) != pool.capacity/8 || len(taken) != maxArenaSlabs {
+		t.Errorf("one host got %d slabs of %d, and the next %d", len(held), pool.capacity, len(taken))
+	}
+	releaseAll(append(held, taken...)...)
+	must(t, pool.Close())
 }

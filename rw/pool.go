@@ -2,6 +2,7 @@ package rw
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -22,6 +23,7 @@ type Pool struct {
 	free     []*slab // the most recently used last
 	leased   int
 	incoming int // how many of those hold incoming data
+	accounts map[accountKey]*account
 	waiting  map[chan struct{}]struct{}
 	// untouched is the least len(free) since the trimmer last ran.
 	untouched int
@@ -35,7 +37,36 @@ func NewPool(maxBytes int64) *Pool {
 	if maxBytes == 0 {
 		maxBytes = defaultPoolSize
 	}
-	return &Pool{capacity: max(2, int(maxBytes/SlabSize)), waiting: map[chan struct{}]struct{}{}}
+	return &Pool{capacity: max(2, int(maxBytes/SlabSize)), accounts: map[accountKey]*account{}, waiting: map[chan struct{}]struct{}{}}
+}
+
+// An account is what all of one host's connections hold for one direction.
+type account struct {
+	accountKey
+	arenas, leased int
+}
+
+type accountKey struct {
+	host     netip.Addr
+	incoming bool
+}
+
+func (p *Pool) openAccount(key accountKey) *account {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.accounts[key] == nil {
+		p.accounts[key] = &account{accountKey: key}
+	}
+	p.accounts[key].arenas++
+	return p.accounts[key]
+}
+
+func (p *Pool) closeAccount(a *account) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if a.arenas--; a.arenas == 0 {
+		delete(p.accounts, a.accountKey)
+	}
 }
 
 // Leased returns the number of bytes that connections hold.
@@ -64,12 +95,14 @@ func (p *Pool) Close() error {
 // lease keeps a quarter of the pool back from arenas that already have a slab, so
 // that a few busy connections cannot starve the rest; and from incoming data, so
 // that a call that holds its arguments can always, in time, get room for its reply.
+// One account gets an eighth at most, so that many connections from one host cannot either.
 // If it fails for want of a slab it signals wake when one comes back.
-func (p *Pool) lease(incoming, first bool, wake chan struct{}) (*slab, error) {
+func (p *Pool) lease(a *account, first bool, wake chan struct{}) (*slab, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	most := p.capacity - max(1, p.capacity/4)
-	if p.leased == p.capacity || !first && p.leased >= most || incoming && p.incoming >= most {
+	if p.leased == p.capacity || !first && p.leased >= most || a.incoming && p.incoming >= most ||
+		a.leased >= max(p.capacity/8, maxArenaSlabs) {
 		p.waiting[wake] = struct{}{}
 		return nil, ErrPoolExhausted
 	}
@@ -84,18 +117,18 @@ func (p *Pool) lease(incoming, first bool, wake chan struct{}) (*slab, error) {
 	p.free = p.free[:len(p.free)-1]
 	p.untouched = min(p.untouched, len(p.free))
 	p.leased++
-	if incoming {
+	if a.leased++; a.incoming {
 		p.incoming++
 	}
 	return s, nil
 }
 
-func (p *Pool) release(s *slab, incoming bool) {
+func (p *Pool) release(s *slab, a *account) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.free = append(p.free, s)
 	p.leased--
-	if incoming {
+	if a.leased--; a.incoming {
 		p.incoming--
 	}
 	if len(p.waiting) > 0 {

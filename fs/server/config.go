@@ -22,6 +22,9 @@ type Config struct {
 	// restart. One server at a time can use it. Without one, the key is new in
 	// each run.
 	StateDir string
+	Limits   Limits
+	// Measure counts and times the calls of each procedure, for Status.
+	Measure bool
 	// Log is logrus's standard logger by default.
 	Log logrus.FieldLogger
 }
@@ -46,7 +49,7 @@ type Export struct {
 
 // A ConfigError is a failure that a different setting would mend.
 type ConfigError struct {
-	// Field names that setting: a field of Config or of Export.
+	// Field names that setting: a field of Config, Export or Limits.
 	Field string
 	Err   error
 }

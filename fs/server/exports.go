@@ -84,7 +84,7 @@ func onlyLoopback(plans []plan) bool {
 // openExports opens the state directory first, which must exist to be hidden.
 func (s *Server) openExports(plans []plan, stateDir string) error {
 	key := handle.NewKey()
-	var options local.Options
+	options := local.Options{MaxOpenFiles: s.limits.OpenFiles}
 	if stateDir != "" {
 		dir, err := state.Open(stateDir)
 		if err != nil {

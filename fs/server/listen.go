@@ -31,6 +31,11 @@ func (s *Server) listenTCP(hosts []string, port int) error {
 	return err
 }
 
+type rdmaListener struct {
+	qp.Listener
+	provider string
+}
+
 func (s *Server) listenRDMA(hosts []string, port int, providers []qp.Provider) error {
 	var openers []opener
 	for _, provider := range providers {
@@ -39,12 +44,12 @@ func (s *Server) listenRDMA(hosts []string, port int, providers []qp.Provider) e
 			if err != nil {
 				return nil, 0, err
 			}
-			return l, int(l.Addr().Port()), nil
+			return rdmaListener{l, provider.Name()}, int(l.Addr().Port()), nil
 		})
 	}
 	listeners, err := listenAll("RDMA", hosts, port, openers...)
 	for _, l := range listeners {
-		s.rdmaListeners = append(s.rdmaListeners, l.(qp.Listener))
+		s.rdmaListeners = append(s.rdmaListeners, l.(rdmaListener))
 	}
 	return err
 }

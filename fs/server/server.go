@@ -14,12 +14,12 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/export"
-	"github.com/nfsrdmad/nfsrdmad/fs/internal/lograte"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/mount3"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/nfs3"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
@@ -36,14 +36,18 @@ const shutdownGrace = 10 * time.Second
 // A Server is listening. It holds its ports and its state directory until Serve
 // returns or Close is called.
 type Server struct {
-	log       logrus.FieldLogger
-	strangers *lograte.Limiter
-	table     *export.Table
-	exports   []Export
+	log        logrus.FieldLogger
+	limits     Limits
+	measure    bool
+	roster     *roster
+	pool       *rw.Pool
+	dispatcher atomic.Pointer[rpc.Dispatcher]
+	table      *export.Table
+	exports    []Export
 	// owned is the state directory, and the backends that the server opened.
 	owned         []io.Closer
 	tcpListeners  []net.Listener
-	rdmaListeners []qp.Listener
+	rdmaListeners []rdmaListener
 
 	// life is held by whichever of Serve and Close will release the server.
 	life     sync.Mutex
@@ -72,7 +76,12 @@ func listen(config Config, tcpListener net.Listener) (*Server, error) {
 	if config.Log == nil {
 		config.Log = logrus.StandardLogger()
 	}
-	s := &Server{log: config.Log, strangers: lograte.New(config.Log)}
+	limits, err := config.Limits.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{log: config.Log, limits: limits, measure: config.Measure, pool: rw.NewPool(limits.PayloadMemory)}
+	s.roster = newRoster(limits, func(client netip.Addr) bool { return s.table.Admits(client) }, config.Log)
 	s.closing, s.close = context.WithCancel(context.Background())
 
 	err = s.openExports(plans, config.StateDir)
@@ -123,15 +132,25 @@ func (s *Server) Serve(ctx context.Context) error {
 		return fmt.Errorf("serve: %w", net.ErrClosed)
 	}
 	dispatcher := rpc.NewDispatcher(s.log, nfs3.Program(s.table, s.log), mount3.Program(s.table, s.log))
-	pool := rw.NewPool(0)
-	overRDMA := svcrdma.NewServer(svcrdma.Config{Dispatcher: dispatcher, Pool: pool, Log: s.log, Admit: s.admit})
-	overTCP := tcp.NewServer(tcp.Config{Dispatcher: dispatcher, Pool: pool, Log: s.log, Admit: s.admit})
+	if s.measure {
+		dispatcher.Measure()
+	}
+	s.dispatcher.Store(dispatcher)
 
 	var running sync.WaitGroup
 	ended := make(chan error, len(s.rdmaListeners)+len(s.tcpListeners))
+	var shutdowns []func(context.Context) error
 	for _, l := range s.rdmaListeners {
+		overRDMA := svcrdma.NewServer(svcrdma.Config{
+			Dispatcher: dispatcher, Pool: s.pool, Log: s.log, Roster: s.roster.transport(l.provider), StallTimeout: s.limits.StallTimeout,
+		})
+		shutdowns = append(shutdowns, overRDMA.Shutdown)
 		running.Go(func() { ended <- overRDMA.Serve(l) })
 	}
+	overTCP := tcp.NewServer(tcp.Config{
+		Dispatcher: dispatcher, Pool: s.pool, Log: s.log, Roster: s.roster.transport(""), StallTimeout: s.limits.StallTimeout,
+	})
+	shutdowns = append(shutdowns, overTCP.Shutdown)
 	for _, l := range s.tcpListeners {
 		running.Go(func() { ended <- overTCP.Serve(l) })
 	}
@@ -144,7 +163,7 @@ func (s *Server) Serve(ctx context.Context) error {
 
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
 	defer cancel()
-	for _, shutdown := range []func(context.Context) error{overRDMA.Shutdown, overTCP.Shutdown} {
+	for _, shutdown := range shutdowns {
 		running.Go(func() {
 			if err := shutdown(grace); err != nil {
 				s.log.WithError(err).Warn("disconnected clients whose calls had not finished")
@@ -152,7 +171,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		})
 	}
 	running.Wait()
-	return errors.Join(failure, pool.Close(), s.release())
+	return errors.Join(failure, s.pool.Close(), s.release())
 }
 
 // Close releases a server that has not been served. Otherwise it stops Serve and
@@ -172,14 +191,4 @@ func (s *Server) Close() error {
 func (s *Server) release() error {
 	s.released = true
 	return closeAll(s.owned)
-}
-
-func (s *Server) admit(client netip.Addr) bool {
-	if s.table.Admits(client) {
-		return true
-	}
-	if log, ok := s.strangers.Next(); ok {
-		log.WithField("client", client).Warn("dropped a connection: no export allows this client")
-	}
-	return false
 }

@@ -99,7 +99,7 @@ func TestStrangersAreDroppedAndLoggedSparingly(t *testing.T) {
 		}
 	}
 	lines := s.logs.AllEntries()
-	if len(lines) == 0 || len(lines) > attempts/2 || lines[0].Data["client"] != netip.MustParseAddr("127.0.0.1") {
+	if len(lines) == 0 || len(lines) > attempts/2 || lines[0].Data["client"].(netip.AddrPort).Addr() != netip.MustParseAddr("127.0.0.1") {
 		t.Errorf("logged %d lines: %v", len(lines), lines)
 	}
 }

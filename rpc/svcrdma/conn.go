@@ -21,7 +21,7 @@ import (
 // conn is one connection. All but the fields noted are fixed once it is open.
 type conn struct {
 	server *Server
-	log    logrus.FieldLogger
+	log    *logrus.Entry
 	peer   rpc.Peer
 
 	limits     qp.Limits
@@ -63,6 +63,7 @@ func newConn(s *Server, setup qp.Setup) *conn {
 	c := &conn{server: s, peer: rpc.Peer{Addr: setup.RemoteAddr(), RDMA: true}, limits: setup.Limits()}
 	c.log = s.config.Log.WithFields(logrus.Fields{"client": c.peer.Addr, "transport": "rdma"})
 	c.credits = SizeFor(c.limits).Credits
+	c.peer.Credits = c.credits
 	c.callbacks, c.callbackChain = serving.NewCallbacks(c.sendCallback), make(chan *rw.Chain, 1)
 	c.callbackChain <- rw.NewChain(c.limits, nil)
 	c.peer.Back = c.callbacks
@@ -80,7 +81,7 @@ func (c *conn) run(setup qp.Setup) {
 		c.close(err)
 		return
 	}
-	c.log.WithFields(logrus.Fields{"credits": c.credits, "inline": c.replyLimit}).Info("connected")
+	c.log.WithFields(logrus.Fields{"credits": c.credits, "inline": c.replyLimit, "invalidate": c.invalidate}).Debug("established")
 	c.lead()
 }
 
@@ -103,10 +104,10 @@ func (c *conn) open(setup qp.Setup) (err error) {
 	if c.sends, err = rw.NewBlock(q, c.limits, (c.credits+1)*c.replyLimit, 0); err != nil {
 		return err
 	}
-	if c.incoming, err = rw.NewArena(config.Pool, q, c.limits, qp.ReadSink); err != nil {
+	if c.incoming, err = rw.NewArena(config.Pool, c.peer.Addr.Addr(), q, c.limits, qp.ReadSink); err != nil {
 		return err
 	}
-	if c.outgoing, err = rw.NewArena(config.Pool, q, c.limits, 0); err != nil {
+	if c.outgoing, err = rw.NewArena(config.Pool, c.peer.Addr.Addr(), q, c.limits, 0); err != nil {
 		return err
 	}
 	for i := range recvDepth {
@@ -177,6 +178,5 @@ func (c *conn) close(cause error) {
 	c.outgoing.Release()
 	c.receives.Release()
 	c.sends.Release()
-	serving.LogEnd(c.log, cmp.Or(ownCause, cause))
-	c.server.group.Leave(c)
+	c.server.group.Leave(c, &c.peer, cmp.Or(ownCause, cause))
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/nfsrdmad/nfsrdmad/chunks"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/rpc/internal/serving"
@@ -96,6 +98,7 @@ func (x *exchange) step() (urgent bool) {
 	case err != nil:
 		x.prepareRefusal(err)
 	}
+	x.conn.peer.Add(rpc.Replies, 1)
 	x.post(replying)
 	return len(reply) >= urgentSize
 }
@@ -103,7 +106,9 @@ func (x *exchange) step() (urgent bool) {
 func (x *exchange) post(next phase) {
 	x.phase = next
 	x.conn.stall.Begin()
-	x.conn.engine.Post(x.chain)
+	if c := x.conn; c.engine.Post(x.chain) {
+		c.peer.Add(rpc.QueueWaits, 1)
+	}
 }
 
 // prepareReads checks the header, and sets up the Reads that the call needs.
@@ -136,12 +141,18 @@ func (x *exchange) prepareReads() error {
 	}
 	// Copies in and out of the payload are fastest if it starts on a cache line.
 	skip := -int(h.Reads[len(h.Reads)-1].Position) & (cacheLine - 1)
-	if x.args, err = x.conn.incoming.Get(skip+size, x.Yield); err != nil {
+	if x.args, err = x.conn.incoming.Get(skip+size, x.AwaitMemory); err != nil {
 		return err
 	}
 	whole := qp.Span{Buf: x.args.Buf[skip : skip+size], Key: x.args.Key}
 	x.chain.AddReads(h.Reads, x.message, whole)
 	x.message = whole.Buf
+	items := len(h.Reads)
+	if h.Type == chunks.NoMsg {
+		items--
+		x.conn.peer.Add(rpc.LongCalls, 1)
+	}
+	x.conn.peer.Add(rpc.ReadChunks, items)
 	return nil
 }
 
@@ -149,8 +160,12 @@ func (x *exchange) dispatch() ([]byte, error) {
 	if len(x.message) < 4 || binary.BigEndian.Uint32(x.message) != x.header.XID {
 		return nil, errXID
 	}
-	if reply := x.Dispatch(x.conn.server.config.Dispatcher, x.message); reply != nil {
-		return reply, nil
+	reply := x.Dispatch(x.conn.server.config.Dispatcher, x.message)
+	if reply == nil {
+		return nil, errNotACall
 	}
-	return nil, errNotACall
+	if log := x.conn.log; log.Logger.IsLevelEnabled(logrus.TraceLevel) {
+		x.Describe(log, len(x.message)).WithField("chunks", x.header.String()).Trace("call")
+	}
+	return reply, nil
 }

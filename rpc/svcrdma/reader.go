@@ -4,6 +4,7 @@ import (
 	"net"
 
 	"github.com/nfsrdmad/nfsrdmad/chunks"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/rpc/internal/serving"
 	"github.com/nfsrdmad/nfsrdmad/rw/qp"
 )
@@ -124,6 +125,7 @@ func (c *conn) begin(received *qp.Completion) *exchange {
 		c.retire(x)
 		return nil
 	}
+	c.peer.Add(rpc.Calls, 1)
 	x.phase, x.receive, x.message, x.headerErr = arrived, index, inline, headerErr
 	x.header, c.header = c.header, x.header
 	return x

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/nfsrdmad/nfsrdmad/chunks"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/rw"
 	"github.com/nfsrdmad/nfsrdmad/rw/qp"
 	"github.com/nfsrdmad/nfsrdmad/xdr"
@@ -54,7 +55,14 @@ func (x *exchange) prepareReply(reply []byte) error {
 	if err != nil {
 		return err
 	}
-	x.addSend(inline, handle, sole && c.invalidate)
+	if h.Type == chunks.NoMsg {
+		c.peer.Add(rpc.LongReplies, 1)
+	}
+	invalidate := sole && c.invalidate
+	if invalidate {
+		c.peer.Add(rpc.Invalidations, 1)
+	}
+	x.addSend(inline, handle, invalidate)
 	return nil
 }
 
@@ -74,8 +82,12 @@ func (x *exchange) prepareWriteList(reply qp.Span) (reducedLen int, err error) {
 			item, x.reduced = piece(p.Offset, p.Offset+p.Len), append(x.reduced, piece(at, p.Offset))
 			reducedLen, at = reducedLen+p.Offset-at, p.Offset+xdr.Padded(p.Len)
 		}
-		if _, err := x.chain.AddWrites(chunk, item); err != nil {
+		n, err := x.chain.AddWrites(chunk, item)
+		if err != nil {
 			return 0, err
+		}
+		if n > 0 {
+			x.conn.peer.Add(rpc.WriteChunks, 1)
 		}
 	}
 	x.reduced = append(x.reduced, piece(at, len(reply.Buf)))
@@ -95,6 +107,7 @@ func (x *exchange) prepareRefusal(cause error) {
 	} else {
 		log.Warn("call refused; more on this connection are logged at debug level")
 	}
+	c.peer.Add(rpc.Refusals, 1)
 	x.chain.Reset()
 	x.addSend(nil, 0, false)
 }

@@ -18,9 +18,6 @@ package svcrdma
 import (
 	"cmp"
 	"context"
-	"errors"
-	"net"
-	"net/netip"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -37,8 +34,8 @@ type Config struct {
 	Dispatcher *rpc.Dispatcher
 	Pool       *rw.Pool
 	Log        logrus.FieldLogger
-	// Admit says whether a peer may connect. If it is nil, all may.
-	Admit func(netip.Addr) bool
+	// Roster decides who may connect, and hears why connections end. If it is nil, all may.
+	Roster rpc.Roster
 	// InlineSize is the longest message sent or received inline, if the client
 	// agrees. It is rounded down to a multiple of 1024; 0 means 4096.
 	InlineSize int
@@ -57,7 +54,7 @@ type Server struct {
 func NewServer(config Config) *Server {
 	size := cmp.Or(config.InlineSize, defaultInlineSize)
 	config.InlineSize = min(max(size-size%chunks.MinInline, chunks.MinInline), chunks.MaxInline)
-	return &Server{config: config}
+	return &Server{config: config, group: serving.Group{Roster: config.Roster}}
 }
 
 // Serve accepts connections until the listener fails, and closes it. After
@@ -77,17 +74,9 @@ func (s *Server) Serve(listener qp.Listener) error {
 func (s *Server) Shutdown(ctx context.Context) error { return s.group.Shutdown(ctx) }
 
 func (s *Server) accept(setup qp.Setup) {
-	if s.config.Admit != nil && !s.config.Admit(setup.RemoteAddr().Addr()) {
+	if c := newConn(s, setup); s.group.Join(c, &c.peer) {
+		go c.run(setup)
+	} else {
 		setup.Reject()
-		return
 	}
-	c := newConn(s, setup)
-	if err := s.group.Join(c); err != nil {
-		setup.Reject()
-		if !errors.Is(err, net.ErrClosed) {
-			c.log.WithError(err).Warn("connection refused")
-		}
-		return
-	}
-	go c.run(setup)
 }

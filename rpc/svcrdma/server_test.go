@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -34,7 +33,7 @@ type server struct {
 }
 
 func serve(t testing.TB, service *rpctest.Service, provider qp.Provider, config svcrdma.Config) *server {
-	config.Dispatcher, config.Pool, config.Log = service.Dispatcher, service.Pool, service.Log
+	config.Dispatcher, config.Pool, config.Log, config.Roster = service.Dispatcher, service.Pool, service.Log, service
 	listener, err := provider.Listen("127.0.0.1:0")
 	must(t, err)
 	s, served := &server{service, svcrdma.NewServer(config), listener.Addr().String()}, make(chan error, 1)
@@ -95,7 +94,8 @@ func TestWithOurClient(t *testing.T) {
 }
 
 func TestPeerThatIsNotAdmitted(t *testing.T) {
-	s := newServer(t, svcrdma.Config{Admit: func(a netip.Addr) bool { return a != netip.MustParseAddr("127.0.0.1") }})
+	s := newServer(t, svcrdma.Config{})
+	s.Closed.Store(true)
 	if _, err := s.tryConnect(t, nil); !errors.Is(err, qp.ErrRejected) {
 		t.Fatalf("connecting gave %v", err)
 	}
@@ -180,6 +180,29 @@ func TestEveryCreditCanBeUsedAndNoMore(t *testing.T) {
 		t.Fatal("a client far over its credits was still served")
 	}
 	ping(s.connect(t, linuxData))
+}
+
+func TestCountersAndTrace(t *testing.T) {
+	s := newServer(t, svcrdma.Config{})
+	s.Log.SetLevel(logrus.TraceLevel)
+	client, err := xprtrdma.Dial(t.Context(), builtIn, s.address, xprtrdma.Options{})
+	must(t, err)
+	defer client.Close()
+	for _, shape := range []rpc.Shape{rpc.ShapeDataChunk, rpc.ShapeLongCall, rpc.ShapeLongReply} {
+		must(t, rpctest.NewEcho(make([]byte, 5000), shape).On(client).Wait(t))
+	}
+	must(t, rpctest.NewEcho(make([]byte, 4), rpc.ShapeLongCall).On(client).Wait(t))
+	must(t, rpctest.NewCall(rpctest.Null).On(client).Wait(t))
+	for counter, want := range map[rpc.Counter]uint64{
+		rpc.Calls: 5, rpc.Replies: 5, rpc.BytesIn: 3*5052 + 56 + 40, rpc.BytesOut: 3*5036 + 40 + 24,
+		rpc.ReadChunks: 2, rpc.WriteChunks: 2, rpc.LongCalls: 2, rpc.LongReplies: 1, rpc.Refusals: 0,
+	} {
+		if got := s.Peer.Load().Count(counter); got != want {
+			t.Errorf("counter %d is %d, want %d", counter, got, want)
+		}
+	}
+	s.awaitLog(t, `chunks="read@48[0x`)
+	s.awaitLog(t, "+5000] reply[0x")
 }
 
 func TestBackchannel(t *testing.T) {

@@ -23,8 +23,8 @@ type Config struct {
 	Dispatcher *rpc.Dispatcher
 	Pool       *rw.Pool
 	Log        logrus.FieldLogger
-	// Admit says whether a peer may connect. If it is nil, all may.
-	Admit func(netip.Addr) bool
+	// Roster decides who may connect, and hears why connections end. If it is nil, all may.
+	Roster rpc.Roster
 	// StallTimeout ends a connection whose peer finishes no call and takes no
 	// reply for this long, or at most twice this long; 0 means 30 s.
 	StallTimeout time.Duration
@@ -37,7 +37,9 @@ type Server struct {
 }
 
 // NewServer returns a server that is not yet listening.
-func NewServer(config Config) *Server { return &Server{config: config} }
+func NewServer(config Config) *Server {
+	return &Server{config: config, group: serving.Group{Roster: config.Roster}}
+}
 
 // Serve accepts connections until the listener fails, and closes it. After
 // Shutdown it returns nil. It may be called for several listeners at once.
@@ -64,21 +66,14 @@ func (s *Server) accept(conn net.Conn) {
 	if remote, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
 		addr = netip.AddrPortFrom(remote.AddrPort().Addr().Unmap(), uint16(remote.Port))
 	}
-	if s.config.Admit != nil && !s.config.Admit(addr.Addr()) {
-		conn.Close()
-		return
-	}
-	log := s.config.Log.WithFields(logrus.Fields{"client": addr, "transport": "tcp"})
-	c, err := newServerConn(s, conn, addr, log)
-	if err == nil {
-		if err = s.group.Join(c); err != nil {
-			c.socket.Close()
-		}
-	}
-	if err == nil {
-		log.Debug("connected")
+	c, err := newServerConn(s, conn, addr)
+	switch {
+	case err != nil:
+		s.config.Log.WithField("client", addr).WithError(err).Debug("cannot take a connection over")
+	case s.group.Join(c, &c.peer):
 		go c.lead()
-	} else if !errors.Is(err, net.ErrClosed) {
-		log.WithError(err).Warn("connection refused")
+	default:
+		c.socket.Close()
+		c.releaseArenas()
 	}
 }

@@ -38,7 +38,7 @@ type exchange struct {
 
 type serverConn struct {
 	server             *Server
-	log                logrus.FieldLogger
+	log                *logrus.Entry
 	peer               rpc.Peer
 	socket             *sock.Conn
 	out                *outbox[*exchange]
@@ -46,6 +46,7 @@ type serverConn struct {
 	stall              *serving.StallWatch
 	baton              *serving.Baton
 	callbacks          *serving.Callbacks
+	awaitMemory        func()
 	// in belongs to the holder of the baton.
 	in *recordReader
 	// running counts the goroutines that are in a call, or sending a callback.
@@ -59,25 +60,26 @@ type serverConn struct {
 	cause    error
 }
 
-func newServerConn(s *Server, conn net.Conn, addr netip.AddrPort, log logrus.FieldLogger) (*serverConn, error) {
-	c := &serverConn{server: s, log: log, peer: rpc.Peer{Addr: addr}}
-	var err error
-	if c.incoming, err = rw.NewArena(s.config.Pool, nil, qp.Limits{}, qp.ReadSink); err == nil {
-		c.outgoing, err = rw.NewArena(s.config.Pool, nil, qp.Limits{}, 0)
-	}
+func newServerConn(s *Server, conn net.Conn, addr netip.AddrPort) (*serverConn, error) {
+	socket, err := sock.Adopt(conn)
 	if err != nil {
-		conn.Close()
 		return nil, err
 	}
-	if c.socket, err = sock.Adopt(conn); err != nil {
-		return nil, err
-	}
+	c := &serverConn{server: s, socket: socket, peer: rpc.Peer{Addr: addr, Credits: maxCalls}}
+	c.log = s.config.Log.WithFields(logrus.Fields{"client": addr, "transport": "tcp"})
+	// Only an arena that pins memory can fail to start.
+	c.incoming, _ = rw.NewArena(s.config.Pool, addr.Addr(), nil, qp.Limits{}, qp.ReadSink)
+	c.outgoing, _ = rw.NewArena(s.config.Pool, addr.Addr(), nil, qp.Limits{}, 0)
 	c.changed.L = &c.mu
 	c.callbacks = serving.NewCallbacks(c.sendCallback)
 	c.peer.Back = c.callbacks
 	c.baton = serving.NewBaton(c.lead)
 	c.stall = serving.NewStallWatch(s.config.StallTimeout, func() { c.Abort(serving.ErrStalled) })
 	c.out = newOutbox(c.socket, c.sent, c.Abort)
+	c.awaitMemory = func() {
+		c.peer.Add(rpc.MemoryWaits, 1)
+		c.out.flush()
+	}
 	c.in = newRecordReader(c.socket, c.out.flush)
 	return c, nil
 }
@@ -108,6 +110,7 @@ func (c *serverConn) answer(x *exchange) (urgent bool) {
 		c.retire(x)
 		return false
 	}
+	c.peer.Add(rpc.Calls, 1)
 	reply := x.Dispatch(c.server.config.Dispatcher, x.message)
 	x.args.Release()
 	if reply == nil {
@@ -115,6 +118,10 @@ func (c *serverConn) answer(x *exchange) (urgent bool) {
 		c.retire(x)
 		return false
 	}
+	if c.log.Logger.IsLevelEnabled(logrus.TraceLevel) {
+		x.Describe(c.log, len(x.message)).Trace("call")
+	}
+	c.peer.Add(rpc.Replies, 1)
 	c.stall.Begin()
 	c.out.add(x, reply)
 	return len(reply) >= urgentSize
@@ -140,7 +147,7 @@ func (c *serverConn) readCall(x *exchange) (err error) {
 		x.small = slices.Grow(x.small[:0], size)
 		x.message = x.small[:size]
 	} else {
-		if x.args, err = c.incoming.Get(size, c.out.flush); err != nil {
+		if x.args, err = c.incoming.Get(size, c.awaitMemory); err != nil {
 			return err
 		}
 		x.message = x.args.Buf[:size]
@@ -256,6 +263,11 @@ func (c *serverConn) close(cause error) {
 	c.running.Wait()
 	c.out.close()
 	c.stall.Stop()
-	serving.LogEnd(c.log, c.cause)
-	c.server.group.Leave(c)
+	c.releaseArenas()
+	c.server.group.Leave(c, &c.peer, c.cause)
+}
+
+func (c *serverConn) releaseArenas() {
+	c.incoming.Release()
+	c.outgoing.Release()
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"net/netip"
 	"os"
 	"slices"
 	"testing"
@@ -27,7 +26,7 @@ func listen(t testing.TB) net.Listener {
 }
 
 func serve(t testing.TB, service *rpctest.Service, config Config) (*Server, string) {
-	config.Dispatcher, config.Pool, config.Log = service.Dispatcher, service.Pool, service.Log
+	config.Dispatcher, config.Pool, config.Log, config.Roster = service.Dispatcher, service.Pool, service.Log, service
 	s, listener, served := NewServer(config), listen(t), make(chan error, 1)
 	go func() { served <- s.Serve(listener) }()
 	t.Cleanup(func() { must(t, errors.Join(s.Shutdown(context.Background()), <-served)) })
@@ -102,7 +101,9 @@ func TestClientThatNeverReadsIsDropped(t *testing.T) {
 }
 
 func TestPeerThatIsNotAdmitted(t *testing.T) {
-	_, address := serve(t, rpctest.NewService(t, 0), Config{Admit: func(a netip.Addr) bool { return !a.IsLoopback() }})
+	service := rpctest.NewService(t, 0)
+	service.Closed.Store(true)
+	_, address := serve(t, service, Config{})
 	if reply := readToEnd(t, sendRaw(t, address, record(rpctest.Header(1, rpctest.Null)))); len(reply) > 0 {
 		t.Fatalf("answered with % x", reply)
 	}

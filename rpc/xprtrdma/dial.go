@@ -79,10 +79,11 @@ func (c *Conn) open(ctx context.Context, setup qp.Setup, options Options) (err e
 	}
 	if c.limits.Pinned {
 		c.pool = rw.NewPool(0)
-		if c.sources, err = rw.NewArena(c.pool, q, c.limits, qp.RemoteRead); err != nil {
+		server := setup.RemoteAddr().Addr()
+		if c.sources, err = rw.NewArena(c.pool, server, q, c.limits, qp.RemoteRead); err != nil {
 			return err
 		}
-		if c.sinks, err = rw.NewArena(c.pool, q, c.limits, qp.LocalWrite|qp.RemoteWrite); err != nil {
+		if c.sinks, err = rw.NewArena(c.pool, server, q, c.limits, qp.LocalWrite|qp.RemoteWrite); err != nil {
 			return err
 		}
 	}

@@ -53,7 +53,7 @@ func (s *server) mount(call *rpc.Call) rpc.Status {
 	fields := logrus.Fields{"client": call.Peer.Addr, "path": asked}
 	handle, errno, reason := s.resolve(call, asked)
 	call.Reply.Uint32(uint32(wire3.MountStatusOf(errno)))
-	if errno != 0 {
+	if call.Failed = errno != 0; call.Failed {
 		if log, ok := s.refusals.Next(); ok {
 			log.WithFields(fields).Warn("refused a mount: ", reason)
 		}

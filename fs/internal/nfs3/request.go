@@ -119,6 +119,7 @@ func (r *request) encodeStatus(errno fs.Errno) {
 		status = wire3.StatusOf(errno)
 	}
 	r.reply.Uint32(uint32(status))
+	r.call.Failed = status != wire3.OK
 	if status != wire3.ErrIO && status != wire3.ErrServerFault {
 		return
 	}

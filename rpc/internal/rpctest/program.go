@@ -50,6 +50,8 @@ type Service struct {
 	Held, Release chan struct{}
 	// Peer is the caller of the latest Null.
 	Peer atomic.Pointer[rpc.Peer]
+	// Closed makes the service refuse connections.
+	Closed atomic.Bool
 	// Echoes counts the runs of Echo.
 	Echoes atomic.Int64
 }
@@ -77,6 +79,12 @@ func NewService(t testing.TB, poolSize int64) *Service {
 	}})
 	return s
 }
+
+// Join implements rpc.Roster.
+func (s *Service) Join(*rpc.Peer) bool { return !s.Closed.Load() }
+
+// Leave implements rpc.Roster, and logs the cause.
+func (s *Service) Leave(_ *rpc.Peer, cause error) { s.Log.Warn(cause) }
 
 func (s *Service) echo(c *rpc.Call) rpc.Status {
 	s.Echoes.Add(1)

@@ -1,7 +1,11 @@
 package serving
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
+
+	"github.com/sirupsen/logrus"
 
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/rw"
@@ -17,8 +21,8 @@ type Carrier struct {
 	Turn Turn
 	// Buffer holds the reply, if it has outgrown the small buffer.
 	Buffer rw.Buffer
-	// Yield is WillBlock as a function value.
-	Yield func()
+	// AwaitMemory is for Arena.Get: it counts the wait, and calls WillBlock.
+	AwaitMemory func()
 
 	baton *Baton
 	arena *rw.Arena
@@ -27,7 +31,11 @@ type Carrier struct {
 
 // Init ties the carrier to a connection, whose replies are built in arena.
 func (c *Carrier) Init(peer *rpc.Peer, baton *Baton, arena *rw.Arena) {
-	c.baton, c.arena, c.Yield = baton, arena, c.WillBlock
+	c.baton, c.arena = baton, arena
+	c.AwaitMemory = func() {
+		peer.Add(rpc.MemoryWaits, 1)
+		c.WillBlock()
+	}
 	c.Call.Peer, c.Call.Carrier = peer, c
 }
 
@@ -38,7 +46,19 @@ func (c *Carrier) Dispatch(d *rpc.Dispatcher, message []byte) []byte {
 	if !d.Dispatch(&c.Call, message) {
 		return nil
 	}
+	c.Call.Peer.Add(rpc.BytesIn, len(message))
+	c.Call.Peer.Add(rpc.BytesOut, c.Call.Reply.Len())
 	return c.Call.Reply.Bytes()
+}
+
+// Describe adds what a trace line says of the call just dispatched.
+func (c *Carrier) Describe(log *logrus.Entry, callLen int) *logrus.Entry {
+	call := &c.Call
+	return log.WithFields(logrus.Fields{
+		"xid": fmt.Sprintf("%#08x", call.XID), "program": call.Program, "version": call.Version,
+		"procedure": cmp.Or(call.Name, fmt.Sprint(call.Procedure)), "uid": call.Cred.UID,
+		"failed": call.Failed, "in": callLen, "out": call.Reply.Len(),
+	})
 }
 
 // WillBlock implements rpc.Carrier.
@@ -54,7 +74,7 @@ func (c *Carrier) Grow(reply []byte, size int) []byte {
 			c.Call.Reply.Reset(reply)
 			c.Buffer.Release()
 		}
-		if grown, err = c.arena.Get(size, c.Yield); err != nil {
+		if grown, err = c.arena.Get(size, c.AwaitMemory); err != nil {
 			return nil
 		}
 	}

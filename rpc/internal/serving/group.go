@@ -2,19 +2,12 @@ package serving
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
 	"sync"
 
-	"github.com/sirupsen/logrus"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
 )
-
-// maxConns bounds a transport's connections, and with them its memory.
-const maxConns = 4096
-
-// ErrFull is why a connection past the limit is refused.
-var ErrFull = errors.New("the server has as many connections as it takes")
 
 // A Conn is a server's connection as a Group sees it. Both methods may be called
 // at any time, even after the connection has ended, and neither waits.
@@ -27,6 +20,9 @@ type Conn interface {
 
 // A Group is the listeners and connections of one server.
 type Group struct {
+	// Roster may be nil.
+	Roster rpc.Roster
+
 	mu        sync.Mutex
 	listeners []io.Closer
 	conns     map[Conn]struct{}
@@ -60,26 +56,26 @@ func (g *Group) Serve(listener io.Closer, acceptOne func() error) error {
 	return err
 }
 
-// Join adds a connection, which must Leave when all its work is over.
-func (g *Group) Join(c Conn) error {
+// Join adds a connection, if it is allowed. It must Leave when all its work is over.
+func (g *Group) Join(c Conn, peer *rpc.Peer) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.stopping {
-		return net.ErrClosed
-	}
-	if len(g.conns) >= maxConns {
-		return ErrFull
+	if g.stopping || g.Roster != nil && !g.Roster.Join(peer) {
+		return false
 	}
 	if g.conns == nil {
 		g.conns = map[Conn]struct{}{}
 	}
 	g.conns[c] = struct{}{}
 	g.running.Add(1)
-	return nil
+	return true
 }
 
 // Leave removes a connection.
-func (g *Group) Leave(c Conn) {
+func (g *Group) Leave(c Conn, peer *rpc.Peer, cause error) {
+	if g.Roster != nil {
+		g.Roster.Leave(peer, cause)
+	}
 	g.mu.Lock()
 	delete(g.conns, c)
 	g.mu.Unlock()
@@ -115,13 +111,4 @@ func (g *Group) each(do func(Conn)) int {
 		do(c)
 	}
 	return len(g.conns)
-}
-
-// LogEnd records why a connection ended: loudly, unless one side simply hung up.
-func LogEnd(log logrus.FieldLogger, cause error) {
-	if errors.Is(cause, io.EOF) || errors.Is(cause, net.ErrClosed) {
-		log.Debug("disconnected")
-	} else {
-		log.WithError(cause).Warn("connection ended")
-	}
 }

@@ -1,0 +1,74 @@
+package rpc
+
+import (
+	"context"
+	"net/netip"
+	"sync/atomic"
+)
+
+// A Peer is the far end of one connection to a server.
+type Peer struct {
+	Addr netip.AddrPort
+	// RDMA says that the connection is RPC-over-RDMA, where the port proves nothing.
+	RDMA bool
+	// Credits is how many calls the peer may have unanswered.
+	Credits int
+	// Back reaches the peer over this same connection.
+	Back Backchannel
+
+	counts [Counters]atomic.Uint64
+}
+
+// A Counter is something that a transport counts for each connection.
+type Counter int
+
+const (
+	// Calls counts the calls received, and Replies those answered, with an error too.
+	Calls Counter = iota
+	Replies
+	// BytesIn and BytesOut count RPC messages, however they travel.
+	BytesIn
+	BytesOut
+	// ReadChunks and WriteChunks count the chunks that carried an item.
+	ReadChunks
+	WriteChunks
+	LongCalls
+	LongReplies
+	// Invalidations counts the replies sent with Send with Invalidate.
+	Invalidations
+	// Refusals counts the ERR_VERS and ERR_CHUNK replies.
+	Refusals
+	// MemoryWaits and QueueWaits count the waits for payload memory and for room
+	// on the send queue.
+	MemoryWaits
+	QueueWaits
+	// Counters is the number of counters. Later versions may have more.
+	Counters
+)
+
+// Add adds n to a counter.
+func (p *Peer) Add(c Counter, n int) { p.counts[c].Add(uint64(n)) }
+
+// Count returns the value of a counter.
+func (p *Peer) Count(c Counter) uint64 { return p.counts[c].Load() }
+
+// A Roster hears of a server's connections. Its methods do not wait.
+type Roster interface {
+	// Join says whether a peer may connect.
+	Join(*Peer) bool
+	// Leave follows each Join that returned true. The cause matches io.EOF or
+	// net.ErrClosed if one side simply hung up.
+	Leave(p *Peer, cause error)
+}
+
+// A Backchannel carries calls from a server to its client (RFC 8167). It may be kept
+// after the call that brought it, and is safe for concurrent use.
+type Backchannel interface {
+	// Call sends r, waits for the reply or the end of ctx, and sets r.Reply or
+	// r.Err. The call and its reply travel inline, one call at a time, and r.Done
+	// is not used. A procedure must not wait for Call: the client may be unable to
+	// answer until it has that procedure's reply.
+	Call(ctx context.Context, r *Request)
+	// Ended is closed when the connection has ended.
+	Ended() <-chan struct{}
+}
