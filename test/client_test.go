@@ -58,7 +58,7 @@ func TestClientAgainstKnfsd(t *testing.T) {
 
 		// No device is on the loopback interface, so auto must turn to the built-in provider.
 		g.Start(t, guest.Command{Args: []string{program, "serve", "--provider", "iwarp", "--memory", "/m",
-			"--rdma-port", "30049", "--tcp-port", "3049"}}).Await(t, suite.Ready)
+			"--rdma-port", "30049", "--tcp-port", "3049", "--no-rpcbind"}}).Await(t, suite.Ready)
 		const local = "'nfs://127.0.0.1/m/f?port=30049&mountport=3049'"
 		if result := g.Try(t, program+" put --provider verbs /dev/null "+local); result.Status == 0 {
 			t.Errorf("the device reached the loopback address: %s", result)

@@ -26,6 +26,7 @@ type serveBanner struct {
 	clients  []conf.Client
 	options  conf.Options
 	stateDir string
+	rpcbind  server.Rpcbind
 	// address is where the clients find the server.
 	address netip.Addr
 	paths   []string
@@ -35,7 +36,7 @@ type serveBanner struct {
 func newServeBanner(ctx context.Context, s *server.Server, choice *providers.Choice, stateDir string) (b *serveBanner, err error) {
 	b = &serveBanner{
 		choice: choice, rdma: slices.Compact(s.RDMAAddrs()), tcp: s.TCPAddr(),
-		stateDir: stateDir, notes: slices.Clone(choice.Notes),
+		stateDir: stateDir, rpcbind: s.Rpcbind(), notes: slices.Clone(choice.Notes),
 	}
 	exports := s.Exports() // the command line gives them all the same rules
 	if b.clients, err = conf.ResolveClients(ctx, exports[0].Clients); err != nil {
@@ -126,6 +127,11 @@ func (b *serveBanner) String() string {
 	if b.stateDir != "" {
 		row("State", quoteForShell(b.stateDir))
 	}
+	if b.rpcbind.Locks {
+		row("v3 locks", "available ("+b.rpcbind.Detail+")")
+	} else {
+		row("v3 locks", "not available ("+b.rpcbind.Detail+")")
+	}
 	for _, note := range b.notes {
 		row("Note", note)
 	}
@@ -164,8 +170,19 @@ func (b *serveBanner) mountCommand(path string) string {
 	if b.address.Is6() {
 		proto, host = "rdma6", "["+host+"]"
 	}
-	return fmt.Sprintf("mount -t nfs -o vers=3,proto=%s,port=%d,mountport=%d,nolock %s /mnt",
-		proto, b.rdma[0].Port(), b.tcp.Port(), quoteForShell(host+":"+path))
+	return fmt.Sprintf("mount -t nfs -o vers=3,proto=%s%s %s /mnt", proto, b.v3Options(), quoteForShell(host+":"+path))
+}
+
+// v3Options returns what an NFSv3 client must be told beyond the version and the transport.
+func (b *serveBanner) v3Options() string {
+	const standardRDMAPort = 20049 // Linux does not ask rpcbind for this one
+	switch port := b.rdma[0].Port(); {
+	case !b.rpcbind.Locks:
+		return fmt.Sprintf(",port=%d,mountport=%d,nolock", port, b.tcp.Port())
+	case port != standardRDMAPort:
+		return fmt.Sprintf(",port=%d", port)
+	}
+	return ""
 }
 
 func joinStringers[T fmt.Stringer](items []T) string {

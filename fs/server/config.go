@@ -23,6 +23,10 @@ type Config struct {
 	// each run.
 	StateDir string
 	Limits   Limits
+	// Rpcbind lists the server in the host's rpcbind or, if that is not running,
+	// answers on port 111 in its place. NFSv3 has no locks without it, and its
+	// clients must be told TCPPort. [Server.Rpcbind] says what came of it.
+	Rpcbind bool
 	// Measure counts and times the calls of each procedure, for Status.
 	Measure bool
 	// Log is logrus's standard logger by default.

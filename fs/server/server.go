@@ -20,8 +20,10 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/export"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/lock"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/mount3"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/nfs3"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/nlm"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/rpc/svcrdma"
 	"github.com/nfsrdmad/nfsrdmad/rpc/tcp"
@@ -44,7 +46,11 @@ type Server struct {
 	dispatcher atomic.Pointer[rpc.Dispatcher]
 	table      *export.Table
 	exports    []Export
-	// owned is the state directory, and the backends that the server opened.
+	locks      *lock.Table
+	grace      *lock.Grace
+	listing    listing
+	nlm        *nlm.Server // nil if clients could not find it
+	// owned is what the server has opened, in order, apart from its listeners.
 	owned         []io.Closer
 	tcpListeners  []net.Listener
 	rdmaListeners []rdmaListener
@@ -86,10 +92,14 @@ func listen(config Config, tcpListener net.Listener) (*Server, error) {
 
 	err = s.openExports(plans, config.StateDir)
 	if err == nil {
+		s.openLocks()
 		err = s.listenRDMA(hosts, config.RDMAPort, config.Providers)
 	}
 	if err == nil && tcpListener == nil {
 		err = s.listenTCP(hosts, config.TCPPort)
+	}
+	if err == nil {
+		err = s.openNLM(config)
 	}
 	if err != nil {
 		s.Close()
@@ -131,7 +141,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	if s.released {
 		return fmt.Errorf("serve: %w", net.ErrClosed)
 	}
-	dispatcher := rpc.NewDispatcher(s.log, nfs3.Program(s.table, s.log), mount3.Program(s.table, s.log))
+	programs := []rpc.Program{nfs3.Program(s.table, s.log), mount3.Program(s.table, s.log)}
+	dispatcher := rpc.NewDispatcher(s.log, append(programs, s.nlmPrograms()...)...)
 	if s.measure {
 		dispatcher.Measure()
 	}
@@ -139,7 +150,7 @@ func (s *Server) Serve(ctx context.Context) error {
 
 	var running sync.WaitGroup
 	ended := make(chan error, len(s.rdmaListeners)+len(s.tcpListeners))
-	var shutdowns []func(context.Context) error
+	shutdowns := []func(context.Context) error{s.serveLocks(&running)}
 	for _, l := range s.rdmaListeners {
 		overRDMA := svcrdma.NewServer(svcrdma.Config{
 			Dispatcher: dispatcher, Pool: s.pool, Log: s.log, Roster: s.roster.transport(l.provider), StallTimeout: s.limits.StallTimeout,

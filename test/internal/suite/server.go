@@ -65,6 +65,7 @@ type Daemon struct {
 	Allow    string // the client's address
 	Provider string
 	Memory   bool   // export memory in place of a directory
+	Rpcbind  bool   // let it use rpcbind or port 111, which NFSv3 locks need
 	User     uint32 // 0 or OrdinaryUser
 	Args     []string
 
@@ -92,6 +93,9 @@ func (d Daemon) Start(t testing.TB) *Server {
 		"--rdma-port", fmt.Sprint(s.RDMAPort), "--tcp-port", fmt.Sprint(s.TCPPort),
 		"--state-dir", home + "/state", "-o", "no_root_squash",
 	}, d.Args...)
+	if !d.Rpcbind {
+		args = append(args, "--no-rpcbind")
+	}
 	if d.Memory {
 		s.Path, s.Dir = "/memory", ""
 		args = append(args, "--memory")
