@@ -81,12 +81,31 @@ func (n *node) describe(id fs.ID, info os.FileInfo) *file {
 	if !n.onHost && n.changed.After(time.Unix(attr.Ctime.Sec, int64(attr.Ctime.Nsec))) {
 		attr.Ctime = timeOf(n.changed)
 	}
+	attr.Version = n.versionFor(&attr)
 	return &file{id: id, attr: attr, volume: n.volume, identity: n}
+}
+
+// A footprint holds the attributes in which a change by someone else can show.
+type footprint struct {
+	mtime, ctime          fs.Time
+	size                  uint64
+	mode, links, uid, gid uint32
+}
+
+// versionFor takes versions from the clock, so that they go on growing when a
+// node is forgotten or the process restarts.
+func (n *node) versionFor(attr *fs.Attr) uint64 {
+	now := footprint{attr.Mtime, attr.Ctime, attr.Size, attr.Mode, attr.Links, attr.UID, attr.GID}
+	if n.edited || now != n.seen || n.version == 0 {
+		n.version = max(n.version+1, uint64(time.Now().UnixNano()))
+		n.edited, n.seen = false, now
+	}
+	return n.version
 }
 
 func (n *node) touch() {
 	n.modified = time.Now()
-	n.changed = n.modified
+	n.changed, n.edited = n.modified, true
 }
 
 func (n *node) summarize(summary uint64) {

@@ -47,6 +47,12 @@
 //     told from its successor only by its type and inode number.
 //   - The verifiers of exclusive creates do not outlive the process.
 //
+// # Versions
+//
+// Attr.Version moves with every change that the adapter makes, and with any other
+// that shows in a file's attributes. It also moves when the adapter has forgotten
+// the file's path, and at a restart.
+//
 // # Limits of the stock filesystems
 //
 // osfs and memfs have neither billy.Change nor nfs.UnixChange: no owners, times
@@ -66,4 +72,9 @@
 // parallel. Files are sparse, in pages of 4 KiB; a file costs another 512 bytes,
 // and a name 128 plus its length. Reading leaves the access time alone. Data and
 // handles end with the process.
+//
+// Only NewMemory is an fs.Holder, fs.Sparse, fs.Copier and fs.Xattrs. A removed
+// file counts against the limit while it is held, and an extended attribute costs
+// 128 bytes plus its name and value. One Copy moves at most 4 MiB and fills holes;
+// Clone gives EOPNOTSUPP.
 package gonfs

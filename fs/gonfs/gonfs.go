@@ -40,7 +40,7 @@ func NewMemory(maxBytes int64) fs.Backend {
 	store := newInodeStore(filesystem, newVolume(handler, filesystem))
 	info := store.volume.info()
 	info.MaxLinks = memory.MaxLinks
-	return &adapter{store: store, handler: handler, info: info, mountsBelow: true}
+	return memoryBackend{&adapter{store: store, handler: handler, info: info, mountsBelow: true}, store}
 }
 
 // The adapter holds the rules of the fs contract, and applies them with billy's

@@ -64,6 +64,27 @@ func (s *inodeStore) stat(id *fs.ID, attr *fs.Attr) (*memory.Inode, fs.Errno) {
 	return inode, 0
 }
 
+// source returns a regular file that c may read. It is called with s.mu held.
+func (s *inodeStore) source(c *fs.Caller, id *fs.ID, attr *fs.Attr) (*memory.Inode, fs.Errno) {
+	inode, errno := s.stat(id, attr)
+	if errno != 0 {
+		return nil, errno
+	}
+	return inode, s.volume.needData(c, attr, fs.MayRead|fs.MayExecute)
+}
+
+// target returns a regular file that c may write, and the mode bits which that
+// clears. It is called with s.mu held.
+func (s *inodeStore) target(c *fs.Caller, id *fs.ID, attr *fs.Attr) (inode *memory.Inode, drop uint32, errno fs.Errno) {
+	if inode, errno = s.stat(id, attr); errno != 0 {
+		return nil, 0, errno
+	}
+	if c.UID != 0 {
+		drop = privilegeBits(fs.Regular, attr.Mode)
+	}
+	return inode, drop, s.volume.needData(c, attr, fs.MayWrite)
+}
+
 func (s *inodeStore) GetAttr(_ *fs.Caller, id fs.ID, out *fs.Attr) fs.Errno {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -74,10 +95,7 @@ func (s *inodeStore) GetAttr(_ *fs.Caller, id fs.ID, out *fs.Attr) fs.Errno {
 func (s *inodeStore) Read(c *fs.Caller, id fs.ID, offset uint64, buf []byte, attr *fs.Attr) (int, bool, fs.Errno) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	inode, errno := s.stat(&id, attr)
-	if errno == 0 {
-		errno = s.volume.needData(c, attr, fs.MayRead|fs.MayExecute)
-	}
+	inode, errno := s.source(c, &id, attr)
 	if errno != 0 {
 		return 0, false, errno
 	}
@@ -89,16 +107,9 @@ func (s *inodeStore) Write(c *fs.Caller, id fs.ID, offset uint64, data []byte, _
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	out.Before.Valid = false
-	inode, errno := s.stat(&id, &out.After)
-	if errno == 0 {
-		errno = s.volume.needData(c, &out.After, fs.MayWrite)
-	}
+	inode, drop, errno := s.target(c, &id, &out.After)
 	if errno != 0 {
 		return 0, errno
-	}
-	var drop uint32
-	if c.UID != 0 {
-		drop = privilegeBits(fs.Regular, out.After.Mode)
 	}
 	n, errno := inode.Write(data, offset, drop, out)
 	if n > 0 {

@@ -210,6 +210,7 @@ func (s *pathStore) dropName(at link) {
 	}
 	s.detach(at)
 	if len(n.names) > 0 {
+		n.edited = true
 		s.rebind(n)
 		return
 	}
@@ -228,6 +229,7 @@ func (s *pathStore) created(dir *file, name string) (*file, fs.Errno) {
 	}
 	dir.node().toggle(name)
 	s.addToListing(dir.node(), name)
+	f.node().edited = true
 	if f.attr.Links == 1 {
 		f.node().createdHere = true
 	}
@@ -246,6 +248,7 @@ func (s *pathStore) renamed(fromDir *file, fromName string, toDir *file, toName 
 	s.retired.add(n.volume, from.parts())
 	s.detach(from)
 	s.attach(to, n)
+	n.edited = true
 	from.parent.toggle(fromName)
 	to.parent.toggle(toName)
 	s.addToListing(to.parent, toName)
@@ -256,4 +259,4 @@ func (s *pathStore) renamed(fromDir *file, fromName string, toDir *file, toName 
 	})
 }
 
-func (s *pathStore) altered(f *file) { f.node().changed = time.Now() }
+func (s *pathStore) altered(f *file) { f.node().changed, f.node().edited = time.Now(), true }

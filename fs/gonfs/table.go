@@ -48,6 +48,11 @@ type node struct {
 	// summary shows when they must move: a size, or the sum of a directory's names.
 	changed, modified time.Time
 	summary           uint64
+
+	// version stands until the adapter edits the file, or sees other attributes.
+	version uint64
+	edited  bool
+	seen    footprint
 }
 
 // A link is one name in one directory.

@@ -65,4 +65,27 @@
 //
 // Cookies are the filesystem's own directory offsets, and as stable as those:
 // on tmpfs before Linux 6.6 they shift when names are removed.
+//
+// # Versions
+//
+// Attr.Version follows the ctime. From Linux 6.13 on ext4, XFS, btrfs and tmpfs,
+// each change has a ctime of its own, and that is all. Elsewhere the backend also
+// counts its own changes within a tick of the clock, for the latest 65,536 files
+// or more. When counts are lost, at a restart or past that number, the versions of
+// the files changed at the time move forward once. A local program's change goes
+// unnoticed there if it leaves the ctime as it was.
+//
+// # Optional interfaces
+//
+// A Backend has all those of package fs; what the filesystem cannot do gives
+// EOPNOTSUPP. One Copy moves at most 16 MiB.
+//
+// Each lock owner is an open file description with locks of its own, which
+// conflict with the fcntl locks of local programs, but not with flock. A write
+// lock needs a file that the daemon can open for writing. While an owner exists,
+// such a file cannot be run on the server.
+//
+// Held files and lock owners do not count against Options.MaxOpenFiles. In all
+// they may take half of RLIMIT_NOFILE, at three descriptors for a held file and
+// one for an owner; then Hold gives EMFILE and OpenLocks gives ENOLCK.
 package local

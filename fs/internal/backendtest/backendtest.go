@@ -15,6 +15,7 @@ type Config struct {
 	// New returns a backend with an empty, writable root. The suite closes it.
 	New func(t *testing.T) fs.Backend
 	Limits
+	Extras
 }
 
 // Limits lists what a backend cannot do. The zero value is a POSIX filesystem
@@ -69,6 +70,13 @@ func Run(t *testing.T, config Config) {
 		{"Chown", checkChown},
 		{"Times", checkTimes},
 		{"Permissions", checkPermissions},
+		{"VersionMoves", checkVersionMoves},
+		{"VersionAgrees", checkVersionAgrees},
+		{"Holder", ifOffered(config.Holder, checkHolder)},
+		{"Sparse", ifOffered(config.Sparse, checkSparse)},
+		{"Copier", ifOffered(config.Copier, checkCopier)},
+		{"Xattrs", ifOffered(config.Xattrs, checkXattrs)},
+		{"Locker", ifOffered(config.Locker, checkLocker)},
 		{"ReadDir", checkReadDir},
 		{"CookiesWhileChanging", checkCookiesWhileChanging},
 		{"ConcurrentAppends", checkConcurrentAppends},

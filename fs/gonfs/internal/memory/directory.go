@@ -84,8 +84,7 @@ func (e *entry) count(delta int) {
 	switch {
 	case len(n.names) == 0:
 		n.attr.Links = 0
-		n.owner.inodes.delete(n.attr.FileID)
-		n.freeIfGone()
+		n.retire()
 	case n.kind != fs.Directory:
 		n.attr.Links = uint32(len(n.names))
 	case n.attr.Links == 0:

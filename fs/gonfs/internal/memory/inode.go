@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -25,9 +26,11 @@ type Inode struct {
 	names []*entry
 	dir   *directory
 
-	mu    sync.RWMutex // guards the fields below
-	attr  fs.Attr
-	opens int
+	mu     sync.RWMutex // guards the fields below
+	attr   fs.Attr
+	opens  int
+	holds  int
+	xattrs xattrs
 	// pages is indexed by offset/PageSize. Bytes past the size are zero.
 	pages shrinkingMap[uint64, *page]
 }
@@ -51,6 +54,7 @@ func (n *Inode) changed() {
 	now := time.Now().UnixNano()
 	now = max(now, n.attr.Ctime.Sec*1e9+int64(n.attr.Ctime.Nsec)+1)
 	n.attr.Ctime = fs.Time{Sec: now / 1e9, Nsec: uint32(now % 1e9)}
+	n.attr.Version = uint64(now)
 }
 
 func (n *Inode) modified() {
@@ -65,10 +69,13 @@ func (n *Inode) Attr() fs.Attr {
 	return n.attr
 }
 
-// Path returns one of the paths of the file, which must still have a name.
+// Path returns one of the paths of the file, which must have a name or be held.
 func (n *Inode) Path() string {
 	n.owner.mu.RLock()
 	defer n.owner.mu.RUnlock()
+	if len(n.names) == 0 && n != n.owner.root {
+		return n.namelessPath()
+	}
 	var parts []string
 	for ; len(n.names) > 0; n = n.names[0].parent {
 		parts = append(parts, n.names[0].name)
@@ -150,40 +157,20 @@ func (n *Inode) Truncate(size uint64) fs.Errno {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if size < n.attr.Size {
-		n.dropFrom(size)
+		n.discard(size, math.MaxUint64)
 	}
 	n.attr.Size = size
 	n.modified()
 	return 0
 }
 
-// dropFrom discards the data from offset on.
-func (n *Inode) dropFrom(offset uint64) {
-	var doomed []uint64
-	for index := range n.pages.items {
-		if index*PageSize >= offset {
-			doomed = append(doomed, index)
-		}
-	}
-	for _, index := range doomed {
-		p := n.pages.items[index]
-		n.pages.delete(index)
-		clear(p[:])
-		sparePages.Put(p)
-	}
-	n.attr.Used -= uint64(len(doomed)) * PageSize
-	n.owner.refund(int64(len(doomed)) * PageSize)
-	if last := n.pages.items[offset/PageSize]; last != nil {
-		clear(last[offset%PageSize:])
-	}
-}
-
-func (n *Inode) gone() bool { return n.attr.Links == 0 && n.opens == 0 }
+func (n *Inode) gone() bool { return n.attr.Links == 0 && n.opens == 0 && n.holds == 0 }
 
 // freeIfGone is called with n.mu held, after a name or an open file has gone.
 func (n *Inode) freeIfGone() {
 	if n.gone() {
-		n.dropFrom(0)
-		n.owner.refund(inodeCost + int64(len(n.target)))
+		n.discard(0, math.MaxUint64)
+		n.owner.refund(inodeCost + int64(len(n.target)) + n.xattrs.cost)
+		n.xattrs = xattrs{}
 	}
 }

@@ -34,7 +34,7 @@ const (
 
 // What counts against the size limit: pages of data, and the approximate heap
 // that a file and each of its names take, to which the text of names and link
-// targets is added.
+// targets is added. An extended attribute costs as much as a name, plus its value.
 const (
 	PageSize  = 4096
 	inodeCost = 512
@@ -64,8 +64,8 @@ func New(limit int64) *FS {
 // Top returns the top directory.
 func (m *FS) Top() *Inode { return m.root }
 
-// Inode returns the file with the given FileID, or nil if it has no name left.
-// Numbers are never used twice.
+// Inode returns the file with the given FileID, or nil if it has no name left
+// and is not held. Numbers are never used twice.
 func (m *FS) Inode(number uint64) *Inode {
 	m.mu.RLock()
 	defer m.mu.RUnlock()

@@ -113,6 +113,8 @@ func (m *FS) link(path, link string) fs.Errno {
 		return errno
 	case from.inode.kind == fs.Directory:
 		return syscall.EPERM
+	case len(from.inode.names) == 0:
+		return syscall.ENOENT
 	case len(from.inode.names) >= MaxLinks:
 		return syscall.EMLINK
 	case !m.charge(costOfName(to.name)):

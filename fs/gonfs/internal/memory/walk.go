@@ -23,6 +23,9 @@ func (p place) entry() *entry { return p.parent.dir.byName.items[p.name] }
 // walk resolves a path. Symbolic links cannot lead out of the filesystem. The
 // caller holds m.mu.
 func (m *FS) walk(path string, followLast bool) (place, fs.Errno) {
+	if n := m.nameless(path); n != nil {
+		return place{inode: n}, 0
+	}
 	at := place{inode: m.root}
 	for followed := 0; ; {
 		var name string
