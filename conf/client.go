@@ -16,8 +16,22 @@ import (
 // A Client is a set of hosts. The zero Client matches nobody.
 type Client struct {
 	spec     string
+	kind     ClientKind
 	networks []netip.Prefix
 }
+
+// ClientKind is the way in which a client is written. Where several match a host,
+// the one of the lowest kind applies.
+type ClientKind int
+
+// The kinds of exports(5).
+const (
+	Host ClientKind = iota
+	Network
+	Wildcard
+	Netgroup
+	Everyone
+)
 
 var (
 	everyone = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
@@ -25,11 +39,16 @@ var (
 
 	// The last label has a letter, so that a mistyped address is never looked up.
 	hostName = regexp.MustCompile(`^([\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$`)
+
+	wildcard        = regexp.MustCompile(`^([\w.*?-]|\[\^?(\w(-\w)?|\.)+\])+$`)
+	addressWildcard = regexp.MustCompile(`^(\d+\.)+[][\d.*?^-]*$`)
+	netgroup        = regexp.MustCompile(`^@\w[\w.+-]*$`)
 )
 
 // ResolveClients parses each of specs: an address, a network with a prefix length
-// or a netmask, a host name, or "*" for everyone. A name stands for the addresses
-// that it has now. No specs at all mean the loopback addresses.
+// or a netmask, a host name, a wildcard such as "*.example.org", a netgroup such as
+// "@lab", or "*" for everyone. A host name stands for the addresses that it has now.
+// No specs at all mean the loopback addresses.
 func ResolveClients(ctx context.Context, specs []string) ([]Client, error) {
 	return resolveClients(ctx, specs, net.DefaultResolver.LookupNetIP)
 }
@@ -38,38 +57,56 @@ type lookupFunc func(ctx context.Context, network, host string) ([]netip.Addr, e
 
 func resolveClients(ctx context.Context, specs []string, lookup lookupFunc) ([]Client, error) {
 	if len(specs) == 0 {
-		return []Client{{"127.0.0.0/8", loopback[:1]}, {"::1", loopback[1:]}}, nil
+		return []Client{{"127.0.0.0/8", Network, loopback[:1]}, {"::1", Host, loopback[1:]}}, nil
 	}
 	clients := make([]Client, len(specs))
 	for i, spec := range specs {
-		networks, err := networksOf(ctx, spec, lookup)
+		client, err := parseClient(spec)
+		if err == nil && client.kind == Host && client.networks == nil {
+			client.networks, err = addressesOf(ctx, spec, lookup)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("client %q: %w", spec, err)
 		}
-		clients[i] = Client{spec, networks}
+		clients[i] = client
 	}
 	return clients, nil
 }
 
-func networksOf(ctx context.Context, spec string, lookup lookupFunc) ([]netip.Prefix, error) {
-	if addr, err := netip.ParseAddr(spec); err == nil {
+// parseClient looks nothing up, and so leaves a host name without networks.
+func parseClient(spec string) (Client, error) {
+	plain := spec
+	if inside, rest, ok := strings.Cut(spec, "]"); ok && inside != "" && inside[0] == '[' && strings.Contains(inside, ":") {
+		plain = inside[1:] + rest // an IPv6 address in brackets
+	}
+	if addr, err := netip.ParseAddr(plain); err == nil {
 		if addr.Zone() != "" {
-			return nil, errors.New("clients are not told apart by interface; leave the zone out")
+			return Client{}, errors.New("clients are not told apart by interface; leave the zone out")
 		}
-		return []netip.Prefix{only(addr)}, nil
+		return Client{spec, Host, []netip.Prefix{only(addr)}}, nil
 	}
 	switch {
 	case spec == "*":
-		return everyone, nil
+		return Client{spec, Everyone, everyone}, nil
+	case strings.HasPrefix(spec, "gss/"):
+		return Client{}, errors.New("only sec=sys is supported, not Kerberos")
 	case strings.Contains(spec, "/"):
-		network, err := parseNetwork(spec)
-		return []netip.Prefix{network}, err
-	case strings.ContainsAny(spec, "*?") || strings.HasPrefix(spec, "@"):
-		return nil, errors.New("wildcards and netgroups are not supported; give a network such as 192.0.2.0/24")
-	case !hostName.MatchString(spec):
-		return nil, errors.New("give one address, network (192.0.2.0/24), host name or *")
+		network, err := parseNetwork(plain)
+		return Client{spec, Network, []netip.Prefix{network}}, err
+	case netgroup.MatchString(spec):
+		return Client{spec, Netgroup, nil}, nil
+	case hostName.MatchString(spec):
+		return Client{spec, Host, nil}, nil
+	case !strings.ContainsAny(spec, "*?[") || !wildcard.MatchString(spec) || spec == "*." || strings.Contains(spec, ".."):
+		return Client{}, errors.New("give one address, network (192.0.2.0/24), host name, wildcard, @netgroup or *")
+	case addressWildcard.MatchString(spec):
+		return Client{}, errors.New("wildcards match names, not addresses; give a network such as 192.0.2.0/24")
 	}
-	addrs, err := lookup(ctx, "ip", spec)
+	return Client{strings.ToLower(strings.TrimSuffix(spec, ".")), Wildcard, nil}, nil
+}
+
+func addressesOf(ctx context.Context, name string, lookup lookupFunc) ([]netip.Prefix, error) {
+	addrs, err := lookup(ctx, "ip", name)
 	if err != nil {
 		return nil, fmt.Errorf("%w; check the name, or give an address", err)
 	}
@@ -106,7 +143,11 @@ func parseNetwork(spec string) (netip.Prefix, error) {
 	return network, nil
 }
 
-// Matches reports whether addr is one of the hosts.
+// Kind returns the way in which the client was written.
+func (c Client) Kind() ClientKind { return c.kind }
+
+// Matches reports whether addr is one of the hosts. It looks nothing up, and so is
+// false for a Wildcard or a Netgroup.
 func (c Client) Matches(addr netip.Addr) bool {
 	addr = addr.Unmap().WithZone("")
 	for _, network := range c.networks {
@@ -122,6 +163,9 @@ func (c Client) Networks() []netip.Prefix { return slices.Clone(c.networks) }
 
 // IsLoopback reports whether only loopback addresses match.
 func (c Client) IsLoopback() bool {
+	if c.kind == Wildcard || c.kind == Netgroup {
+		return false
+	}
 	for _, network := range c.networks {
 		inside := func(l netip.Prefix) bool { return l.Contains(network.Addr()) && l.Bits() <= network.Bits() }
 		if !slices.ContainsFunc(loopback, inside) {
@@ -131,5 +175,6 @@ func (c Client) IsLoopback() bool {
 	return true
 }
 
-// String returns the client as it was written.
+// String returns the client as it was written, but a Wildcard in lower case and
+// without a final dot.
 func (c Client) String() string { return c.spec }

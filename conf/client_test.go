@@ -30,6 +30,8 @@ var goodClients = []struct {
 	{"::ffff:192.0.2.0/120", "192.0.2.9", "192.0.3.9", false},
 	{"0.0.0.0/0.0.0.0", "192.0.2.1", "::1", false},
 	{"2001:db8::/64 fe80::/10", "2001:db8::9 fe80::1%ib0", "2001:db8:1::9", false},
+	{"[2001:db8::1] [2001:db8:1::]/64", "2001:db8::1 2001:db8:1::9", "2001:db8::2", false},
+	{"*.example n[0-9]? @lab", "", "192.0.2.1 127.0.0.1", false},
 	{"127.0.0.2", "127.0.0.2", "127.0.0.1", true},
 	{"127.0.0.0/7", "126.0.0.1", "", false},
 	{"node7.example", "192.0.2.7 2001:db8::7", "192.0.2.8", false},
@@ -46,8 +48,11 @@ var badClients = []struct{ spec, want string }{
 	{"2001:db8::/255.255.0.0", "write a network"},
 	{"192.0.2.0/255.0.255.0", "gap"},
 	{"fe80::1%eth0", "zone"},
-	{"*.example", "wildcards"},
-	{"@lab", "netgroups"},
+	{"192.0.2.*", "not addresses"},
+	{"node[1-.example", "give one address"},
+	{"@", "give one address"},
+	{"@-s", "give one address"},
+	{"gss/krb5", "Kerberos"},
 	{"missing.example", "no such host"},
 }
 

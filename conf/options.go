@@ -1,11 +1,12 @@
-// Package conf parses the settings that people write: export options and client
-// specifications in the syntax of exports(5).
+// Package conf parses the settings that people write: exports(5) files, and the
+// options and client specifications in them.
 package conf
 
 import (
 	"errors"
 	"fmt"
 	"math"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -28,6 +29,11 @@ type Options struct {
 	// FSID, unless empty, identifies the export in place of its path. It is a
 	// decimal number or 32 lower-case hexadecimal digits.
 	FSID string
+	// CrossMount also exports the filesystems that are mounted below.
+	CrossMount bool
+	// Mountpoint, unless empty, is a directory on which something must be mounted
+	// for the export to be served. "." is the export's own.
+	Mountpoint string
 }
 
 // DefaultOptions returns rw,sync,root_squash,insecure.
@@ -40,8 +46,7 @@ func DefaultOptions() Options {
 var ignoredOptions = []string{
 	"wdelay", "no_wdelay", "subtree_check", "no_subtree_check",
 	"secure_locks", "insecure_locks", "auth_nlm", "no_auth_nlm",
-	"hide", "nohide", "crossmnt", "nocrossmnt",
-	"acl", "no_acl", "nordirplus", "pnfs", "no_pnfs",
+	"hide", "nohide", "acl", "no_acl", "nordirplus", "pnfs", "no_pnfs", "security_label",
 }
 
 // With returns o changed by a comma-separated list of exports(5) options. Of two
@@ -71,6 +76,10 @@ func (o *Options) set(option string) error {
 		o.RootSquash = option == "root_squash"
 	case "all_squash", "no_all_squash":
 		o.AllSquash = option == "all_squash"
+	case "crossmnt", "nocrossmnt":
+		o.CrossMount = option == "crossmnt"
+	case "mountpoint", "mp":
+		o.Mountpoint = "."
 	default:
 		if !slices.Contains(ignoredOptions, option) {
 			name, value, _ := strings.Cut(option, "=")
@@ -96,11 +105,15 @@ func (o *Options) setValue(name, value string) (err error) {
 		if value != "none" {
 			err = errors.New("only xprtsec=none is supported, not TLS")
 		}
-	case "mountpoint", "mp", "refer", "replicas", "reexport", "security_label":
+	case "mountpoint", "mp":
+		if o.Mountpoint = path.Clean(value); !path.IsAbs(value) || strings.Contains(value, ")") {
+			err = errors.New("give an absolute path, or write mountpoint alone")
+		}
+	case "refer", "replicas", "reexport":
 		err = errors.New("not supported; leave it out")
 	default:
 		err = errors.New("unknown; use rw, ro, sync, async, secure, insecure, root_squash, " +
-			"no_root_squash, all_squash, anonuid=N, anongid=N or fsid=N")
+			"no_root_squash, all_squash, anonuid=N, anongid=N, fsid=N, crossmnt or mountpoint")
 	}
 	return err
 }
@@ -128,17 +141,15 @@ func parseFSID(value string) (string, error) {
 	if n, err := strconv.ParseUint(value, 0, 32); err == nil {
 		return strconv.FormatUint(n, 10), nil
 	}
+	// exportfs prints the upper half of the range as negative numbers.
+	if n, err := strconv.ParseInt(value, 0, 32); err == nil {
+		return strconv.FormatUint(uint64(uint32(n)), 10), nil
+	}
 	return "", errors.New("give a 32-bit number, a UUID or root")
 }
 
 // String returns the options as a list that With accepts.
 func (o Options) String() string {
-	either := func(first bool, a, b string) string {
-		if first {
-			return a
-		}
-		return b
-	}
 	list := []string{
 		either(o.ReadOnly, "ro", "rw"),
 		either(o.Async, "async", "sync"),
@@ -157,5 +168,22 @@ func (o Options) String() string {
 	if o.FSID != "" {
 		list = append(list, "fsid="+o.FSID)
 	}
+	if o.CrossMount {
+		list = append(list, "crossmnt")
+	}
+	if o.Mountpoint != "" {
+		list = append(list, o.mountpointOption())
+	}
 	return strings.Join(list, ",")
+}
+
+func (o Options) mountpointOption() string {
+	return either(o.Mountpoint == ".", "mountpoint", "mountpoint="+o.Mountpoint)
+}
+
+func either(first bool, a, b string) string {
+	if first {
+		return a
+	}
+	return b
 }

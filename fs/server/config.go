@@ -3,6 +3,7 @@ package server
 import (
 	"github.com/sirupsen/logrus"
 
+	"github.com/nfsrdmad/nfsrdmad/conf"
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/rw/qp"
 )
@@ -10,6 +11,9 @@ import (
 // Config describes a server. Only Exports is required.
 type Config struct {
 	Exports []Export
+	// WillReload says that Server.Reload may add exports and clients. Exports may
+	// then be empty, and Host is every address by default.
+	WillReload bool
 	// Providers carry RDMA. The default is the built-in iWARP provider.
 	Providers []qp.Provider
 	// Host is the address to listen on. By default that is loopback or, if an
@@ -43,12 +47,15 @@ type Export struct {
 	// Dir is a directory that the server opens, and closes, with package
 	// fs/local. If StateDir lies inside it, clients cannot enter that.
 	Dir string
-	// Clients may use the export. Each is an address, a network, a host name or
-	// "*". The default is loopback.
+	// Clients may use the export. Each is an address, a network, a host name, a
+	// wildcard, a netgroup or "*". Without Rules the default is loopback.
 	Clients []string
 	// Options is a list of exports(5) options, over the default
 	// "rw,sync,root_squash,insecure".
 	Options string
+	// Rules admit further clients, each with its own options over those above. A
+	// host gets the first match of the lowest conf.ClientKind.
+	Rules []conf.Rule
 }
 
 // A ConfigError is a failure that a different setting would mend.

@@ -1,10 +1,12 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/nfsrdmad/nfsrdmad/conf"
@@ -18,56 +20,101 @@ import (
 // A plan is an Export that has been checked and not yet opened.
 type plan struct {
 	Export
-	id    handle.ExportID
-	rules []export.Rule
+	// rules are in the order in which they are tried.
+	rules []rule
 }
 
-func planExports(exports []Export) ([]plan, error) {
-	if len(exports) == 0 {
+// A rule is one client's part of a plan.
+type rule struct {
+	export.Rule
+	// name is what the export's id is derived from for this client.
+	name   exportName
+	origin string
+}
+
+type exportName struct{ path, fsid string }
+
+func (n exportName) id() handle.ExportID { return handle.ExportIDOf(n.path, n.fsid) }
+
+// blame returns the error of a field, or of the rule written at origin if there is one.
+func blame(field, origin string, err error) error {
+	if origin != "" {
+		return &ConfigError{"Rules", fmt.Errorf("%s: %w", origin, err)}
+	}
+	return &ConfigError{field, err}
+}
+
+func (e *Export) origin() string {
+	if len(e.Rules) == 0 {
+		return ""
+	}
+	return e.Rules[0].Origin
+}
+
+func planExports(exports []Export, mayBeEmpty bool) ([]plan, error) {
+	if len(exports) == 0 && !mayBeEmpty {
 		return nil, &ConfigError{"Exports", errors.New("there is nothing to serve; add an export")}
 	}
-	plans := make([]plan, len(exports))
+	plans, paths, owners := make([]plan, len(exports)), map[string]bool{}, map[handle.ExportID]string{}
 	for i, e := range exports {
 		p, err := planExport(e)
 		if err != nil {
 			return nil, err
 		}
-		for _, other := range plans[:i] {
-			if other.Path == p.Path {
-				return nil, &ConfigError{"Path", fmt.Errorf("%s is exported twice; name it once", p.Path)}
-			}
-			if other.id == p.id {
-				return nil, &ConfigError{"Options",
-					fmt.Errorf("%s and %s would have the same fsid; leave the fsid option out", other.Path, p.Path)}
-			}
+		if paths[p.Path] {
+			return nil, blame("Path", p.origin(), fmt.Errorf("%s is exported twice; name it once", p.Path))
 		}
-		plans[i] = p
+		for _, r := range p.rules {
+			if other, taken := owners[r.name.id()]; taken && other != p.Path {
+				return nil, blame("Options", r.origin, fmt.Errorf("%s and %s would have the same fsid; leave the fsid option out", other, p.Path))
+			}
+			owners[r.name.id()] = p.Path
+		}
+		plans[i], paths[p.Path] = p, true
 	}
 	return plans, nil
 }
 
 func planExport(e Export) (plan, error) {
 	if !path.IsAbs(e.Path) || len(e.Path) > wire3.MaxMountPath || strings.Contains(e.Path, "\x00") {
-		return plan{}, &ConfigError{"Path",
-			fmt.Errorf("export path %q cannot be mounted; give one that starts with / and has at most %d bytes", e.Path, wire3.MaxMountPath)}
+		return plan{}, blame("Path", e.origin(),
+			fmt.Errorf("export path %q cannot be mounted; give one that starts with / and has at most %d bytes", e.Path, wire3.MaxMountPath))
 	}
 	e.Path = path.Clean(e.Path)
 	if (e.Backend == nil) == (e.Dir == "") {
 		return plan{}, &ConfigError{"Backend", fmt.Errorf("export %s needs either a Backend or a Dir", e.Path)}
 	}
-	options, err := conf.DefaultOptions().With(e.Options)
-	if err != nil {
-		return plan{}, &ConfigError{"Options", err}
+	p := plan{Export: e}
+	if len(e.Clients) > 0 || len(e.Rules) == 0 {
+		if err := p.allow(e.Clients, e.Options, ""); err != nil {
+			return plan{}, err
+		}
 	}
-	clients, err := conf.ResolveClients(context.Background(), e.Clients)
-	if err != nil {
-		return plan{}, &ConfigError{"Clients", err}
+	for _, r := range e.Rules {
+		if err := p.allow([]string{r.Client}, e.Options+","+r.Options, r.Origin); err != nil {
+			return plan{}, err
+		}
 	}
-	p := plan{Export: e, id: handle.ExportIDOf(e.Path, options.FSID)}
-	for _, client := range clients {
-		p.rules = append(p.rules, export.Rule{Client: client, Options: options})
-	}
+	slices.SortStableFunc(p.rules, func(a, b rule) int { return cmp.Compare(a.Client.Kind(), b.Client.Kind()) })
 	return p, nil
+}
+
+func (p *plan) allow(specs []string, list, origin string) error {
+	options, err := conf.DefaultOptions().With(list)
+	if err == nil && options.Mountpoint == "." && p.Dir == "" {
+		err = fmt.Errorf("export %s is no directory, and so never a mountpoint", p.Path)
+	}
+	if err != nil {
+		return blame("Options", origin, err)
+	}
+	clients, err := conf.ResolveClients(context.Background(), specs)
+	if err != nil {
+		return blame("Clients", origin, err)
+	}
+	for _, client := range clients {
+		p.rules = append(p.rules, rule{export.Rule{Client: client, Options: options}, exportName{p.Path, options.FSID}, origin})
+	}
+	return nil
 }
 
 func onlyLoopback(plans []plan) bool {
@@ -92,18 +139,23 @@ func (s *Server) openExports(plans []plan, stateDir string) error {
 		}
 		key, options.Hide, s.owned = dir.Key, []string{dir.Path}, append(s.owned, dir)
 	}
-	var exports []*export.Export
-	for _, p := range plans {
-		if p.Dir != "" {
-			backend, err := local.Open(p.Dir, options)
-			if err != nil {
-				return &ConfigError{"Dir", err}
-			}
-			p.Backend, s.owned = backend, append(s.owned, backend)
-		}
-		s.exports = append(s.exports, p.Export)
-		exports = append(exports, export.New(p.Path, p.id, p.Backend, p.rules))
+	s.table = export.NewTable(key, nil)
+	s.catalog = newCatalog(s.table, options, s.log)
+	s.owned = append(s.owned, s.catalog)
+	return s.catalog.load(plans)
+}
+
+// Reload replaces the exports, and drops no connection. An export with the same Path,
+// fsid and directory or Backend as before keeps its handles, open files and locks,
+// and has its new rules from the next call on. One that is gone loses them, once the
+// calls that are running have ended; if it has a Backend, that must stay open until
+// the server has ended. After an error nothing has changed.
+//
+// The addresses on which the server listens stay as they are: see Config.WillReload.
+func (s *Server) Reload(exports []Export) error {
+	plans, err := planExports(exports, true)
+	if err != nil {
+		return err
 	}
-	s.table = export.NewTable(key, exports)
-	return nil
+	return s.catalog.load(plans)
 }

@@ -28,6 +28,7 @@ func (f closerFunc) Close() error {
 // openLocks makes what every NFS version shares.
 func (s *Server) openLocks() {
 	s.locks, s.grace = lock.NewTable(lock.Limits{}), lock.NewGrace(gracePeriod)
+	s.table.OnRetire(s.locks.ReleaseExport)
 	s.owned = append(s.owned, closerFunc(s.locks.Close), closerFunc(s.grace.Stop))
 }
 
@@ -112,7 +113,7 @@ func (s *Server) serveLocks(running *sync.WaitGroup) (shutdown func(context.Cont
 		running.Go(func() { udp.Serve(conn, mapper, mayAsk) })
 	}
 	if s.nlm != nil {
-		lockManager := rpc.NewDispatcher(s.log, s.nlm.Programs()...)
+		lockManager := rpc.NewDispatcher(s.log, s.table.Track(s.nlm.Programs()...)...)
 		for _, conn := range l.datagrams {
 			running.Go(func() { udp.Serve(conn, lockManager, mayAsk) })
 		}

@@ -12,7 +12,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,7 +44,7 @@ type Server struct {
 	pool       *rw.Pool
 	dispatcher atomic.Pointer[rpc.Dispatcher]
 	table      *export.Table
-	exports    []Export
+	catalog    *catalog
 	locks      *lock.Table
 	grace      *lock.Grace
 	listing    listing
@@ -68,12 +67,12 @@ func Listen(config Config) (*Server, error) { return listen(config, nil) }
 
 // listen uses tcpListener, unless it is nil, in place of config.TCPPort.
 func listen(config Config, tcpListener net.Listener) (*Server, error) {
-	plans, err := planExports(config.Exports)
+	plans, err := planExports(config.Exports, config.WillReload)
 	if err != nil {
 		return nil, err
 	}
 	hosts := []string{config.Host}
-	if config.Host == "" && onlyLoopback(plans) {
+	if config.Host == "" && !config.WillReload && onlyLoopback(plans) {
 		hosts = []string{loopback4, loopback6}
 	}
 	if len(config.Providers) == 0 {
@@ -128,8 +127,10 @@ func (s *Server) TCPAddr() netip.AddrPort {
 	return netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
 }
 
-// Exports returns the exports, each with its Path cleaned and its Backend set.
-func (s *Server) Exports() []Export { return slices.Clone(s.exports) }
+// Exports returns the exports, each with its Path cleaned and its Backend set,
+// unless the mountpoint option keeps it from being served. Such a Backend may be closed
+// by a later Reload.
+func (s *Server) Exports() []Export { return s.catalog.exports() }
 
 // Serve answers calls until ctx ends, Close is called or a listener fails. It
 // then gives the calls that are running ten seconds to reply, disconnects, and
@@ -142,7 +143,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		return fmt.Errorf("serve: %w", net.ErrClosed)
 	}
 	programs := []rpc.Program{nfs3.Program(s.table, s.log), mount3.Program(s.table, s.log)}
-	dispatcher := rpc.NewDispatcher(s.log, append(programs, s.nlmPrograms()...)...)
+	dispatcher := rpc.NewDispatcher(s.log, s.table.Track(append(programs, s.nlmPrograms()...)...)...)
 	if s.measure {
 		dispatcher.Measure()
 	}

@@ -48,7 +48,7 @@ func (g *Gate) Open(call *rpc.Call, h *handle.Handle, id *fs.ID) fs.Errno {
 	if errno != 0 {
 		return errno
 	}
-	e := g.table.byID[exportID]
+	e := g.table.view.Load().byID[exportID]
 	if e == nil {
 		return syscall.ESTALE
 	}
@@ -56,18 +56,21 @@ func (g *Gate) Open(call *rpc.Call, h *handle.Handle, id *fs.ID) fs.Errno {
 }
 
 // Enter applies an export's rules to a call. It gives EACCES if the client is not
-// admitted, and EPERM if the export is secure and the client's port is not.
+// admitted, EPERM if the export is secure and the client's port is not, EAGAIN if
+// the client's name is needed and cannot be had, and ESTALE if the export has been
+// removed. After a failure the gate is still where it was.
 func (g *Gate) Enter(call *rpc.Call, e *Export) fs.Errno {
 	peer := call.Peer
-	options := e.OptionsFor(peer.Addr.Addr())
-	if options == nil {
-		return syscall.EACCES
+	g.call = call
+	options, errno := e.decide(peer.Addr.Addr(), g.onBlock)
+	if errno != 0 {
+		return errno
 	}
 	// Linux binds no reserved port for RDMA, so there the port says nothing.
 	if options.Secure && !peer.RDMA && peer.Addr.Port() >= firstUnreservedPort {
 		return syscall.EPERM
 	}
-	g.call, g.Export, g.ReadOnly = call, e, options.ReadOnly
+	g.Export, g.ReadOnly = e, options.ReadOnly
 	g.Caller = fs.Caller{
 		UID: options.AnonUID, GID: options.AnonGID,
 		Addr: peer.Addr, Async: options.Async, OnBlock: g.onBlock,
@@ -76,6 +79,18 @@ func (g *Gate) Enter(call *rpc.Call, e *Export) fs.Errno {
 		g.identify(&call.Cred, options)
 	}
 	return 0
+}
+
+// Prepare makes the look-ups that any export's rules need for a call's client, so
+// that what takes only an address need not wait. It gives EAGAIN if one fails.
+func (g *Gate) Prepare(call *rpc.Call) (errno fs.Errno) {
+	g.call = call
+	for _, e := range g.table.All() {
+		if _, outcome := e.decide(call.Peer.Addr.Addr(), g.onBlock); outcome == syscall.EAGAIN {
+			errno = outcome
+		}
+	}
+	return errno
 }
 
 func (g *Gate) identify(cred *rpc.Credential, options *conf.Options) {

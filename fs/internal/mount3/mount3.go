@@ -75,11 +75,14 @@ func (s *server) resolve(call *rpc.Call, asked string) (handle []byte, errno fs.
 	if strings.Contains(asked, "\x00") || len(clean(asked)) > wire3.MaxMountPath {
 		return nil, syscall.EINVAL, "that is not a path"
 	}
+	gate := s.table.NewGate()
+	unsure := gate.Prepare(call)
 	e, rest := s.table.Find(call.Peer.Addr.Addr(), clean(asked))
-	if e == nil {
+	if e == nil && unsure != 0 {
+		return nil, syscall.EACCES, "the client's name or netgroup could not be looked up"
+	} else if e == nil {
 		return nil, syscall.EACCES, "the path is not exported to this client"
 	}
-	gate := s.table.NewGate()
 	if gate.Enter(call, e) != 0 {
 		return nil, syscall.EACCES, "the export is secure, and the client's port is not below 1024"
 	}
@@ -105,11 +108,11 @@ func descend(gate *export.Gate, dir *fs.Entry, name string) fs.Errno {
 	if errno := gate.Export.CheckName(name); errno != 0 {
 		return errno
 	}
-	backend, parent := gate.Export.Backend, dir.ID
+	parent := dir.ID
 	*dir = fs.Entry{}
-	errno := backend.Lookup(&gate.Caller, parent, name, dir, new(fs.Attr))
+	errno := gate.Lookup(parent, name, dir, new(fs.Attr))
 	if errno == 0 && !dir.Attr.Valid {
-		errno = backend.GetAttr(&gate.Caller, dir.ID, &dir.Attr)
+		errno = gate.Export.Backend.GetAttr(&gate.Caller, dir.ID, &dir.Attr)
 	}
 	if errno == 0 && dir.Attr.Type != fs.Directory {
 		return syscall.ENOTDIR
@@ -133,6 +136,7 @@ func (s *server) unmountAll(call *rpc.Call) rpc.Status {
 
 // dump, like export, tells a client nothing about exports that are closed to it.
 func (s *server) dump(call *rpc.Call) rpc.Status {
+	s.table.NewGate().Prepare(call)
 	var list xdr.Encoder
 	for _, m := range s.mounts.all() {
 		if e, _ := s.table.Find(call.Peer.Addr.Addr(), m.path); e != nil {
@@ -145,13 +149,16 @@ func (s *server) dump(call *rpc.Call) rpc.Status {
 }
 
 func (s *server) export(call *rpc.Call) rpc.Status {
+	s.table.NewGate().Prepare(call)
 	var list xdr.Encoder
 	for _, e := range s.table.Visible(call.Peer.Addr.Addr()) {
 		list.Bool(true)
 		list.String(e.Path)
-		for _, rule := range e.Rules {
-			list.Bool(true)
-			list.String(rule.Client.String())
+		for _, rule := range e.Rules() {
+			if !rule.Closed {
+				list.Bool(true)
+				list.String(rule.Client.String())
+			}
 		}
 		list.Bool(false)
 	}

@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire3"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 )
 
@@ -19,11 +20,11 @@ func (r *request) lookup() rpc.Status {
 		errno = r.gate.Export.CheckName(name)
 	}
 	if errno == 0 {
-		errno = r.backend.Lookup(r.caller, r.file.id, name, &found, &r.attr)
+		errno = r.gate.Lookup(r.file.id, name, &found, &r.attr)
 	}
 	if r.encodeStatus(errno); errno == 0 {
 		r.reply.Opaque(r.gate.Handle(&found.ID))
-		r.encodeAttr(&found.Attr)
+		wire3.EncodePostOpAttr(r.reply, &found.Attr, r.gate.Export.FSID()) // which may be another export
 	}
 	r.encodeAttr(&r.attr)
 	return rpc.Success

@@ -92,6 +92,9 @@ func (l *listing) add(entry *fs.DirEntry) bool {
 	var handle []byte
 	if l.plus {
 		size += 2 * 4
+		if l.request.gate.MayCross(l.request.file.id, entry) {
+			entry.Entry.Attr.Valid = false // the client asks with LOOKUP
+		}
 		if entry.Entry.Attr.Valid {
 			handle = l.request.gate.Handle(&entry.Entry.ID)
 			size += wire3.AttrSize + 4 + xdr.Padded(len(handle))

@@ -1,0 +1,71 @@
+package conf
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// FormatExports returns a line for each rule, in the form of "exportfs -s". They
+// come in the order in which they are tried. The text is itself an exports file.
+func FormatExports(exports []Export) (string, error) {
+	var byKind [Everyone + 1]strings.Builder
+	for _, e := range exports {
+		for _, rule := range e.Rules {
+			client, clientErr := parseClient(rule.Client)
+			options, err := DefaultOptions().With(rule.Options)
+			if err = cmp.Or(clientErr, err); err != nil {
+				return "", fmt.Errorf("%s for %q: %w", e.Path, rule.Client, err)
+			}
+			fmt.Fprintf(&byKind[client.kind], "%s  %s(%s)\n", escapeWord(e.Path), client, spellOut(options, rule.Options))
+		}
+	}
+	var text string
+	for i := range byKind {
+		text += byKind[i].String()
+	}
+	return text, nil
+}
+
+// spellOut takes from list the options that o does not record, since they change nothing.
+func spellOut(o Options, list string) string {
+	written := strings.Split(list, ",")
+	slices.Reverse(written)
+	// has reports whether the last word on a subject is on rather than off.
+	has := func(on, off string) bool {
+		i := slices.IndexFunc(written, func(option string) bool { return option == on || option == off })
+		return i >= 0 && written[i] == on
+	}
+	for i, option := range written {
+		if synonym, ok := map[string]string{"no_auth_nlm": "insecure_locks", "auth_nlm": "secure_locks"}[option]; ok {
+			written[i] = synonym
+		}
+	}
+	fsid := o.FSID
+	if len(fsid) == 32 {
+		fsid = strings.Join([]string{fsid[:8], fsid[8:12], fsid[12:16], fsid[16:20], fsid[20:]}, "-")
+	}
+	options := []string{
+		either(o.Async, "async", "sync"),
+		either(has("no_wdelay", "wdelay"), "no_wdelay", "wdelay"),
+		either(has("nohide", "hide"), "nohide", "hide"),
+		either(o.CrossMount, "crossmnt", ""),
+		either(has("subtree_check", "no_subtree_check"), "", "no_subtree_check"),
+		either(has("insecure_locks", "secure_locks"), "insecure_locks", ""),
+		either(slices.Contains(written, "nordirplus"), "nordirplus", ""),
+		either(slices.Contains(written, "security_label"), "security_label", ""),
+		either(has("no_acl", "acl"), "no_acl", ""),
+		either(has("pnfs", "no_pnfs"), "pnfs", ""),
+		either(fsid != "", "fsid="+fsid, ""),
+		either(o.Mountpoint != "", escapeWord(o.mountpointOption()), ""),
+		either(o.AnonUID != nobody, fmt.Sprint("anonuid=", int32(o.AnonUID)), ""),
+		either(o.AnonGID != nobody, fmt.Sprint("anongid=", int32(o.AnonGID)), ""),
+		"sec=sys",
+		either(o.ReadOnly, "ro", "rw"),
+		either(o.Secure, "secure", "insecure"),
+		either(o.RootSquash, "root_squash", "no_root_squash"),
+		either(o.AllSquash, "all_squash", "no_all_squash"),
+	}
+	return strings.Join(slices.DeleteFunc(options, func(option string) bool { return option == "" }), ",")
+}

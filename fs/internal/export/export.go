@@ -1,0 +1,116 @@
+// Package export holds the exports and applies their rules, for every protocol
+// version alike: who may call, as whom, and whether they may change anything.
+//
+// The exports of a Table can be replaced while calls run. An export that stays is
+// the same *Export afterwards, so state may be keyed by that pointer. One that goes
+// is retired once no call can be in it: see Table.Track and Table.OnRetire.
+package export
+
+import (
+	"math"
+	"net/netip"
+	"strings"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/nfsrdmad/nfsrdmad/conf"
+	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/handle"
+)
+
+// maxName is the longest name that any export takes.
+const maxName = 255
+
+// A Rule gives some clients their options.
+type Rule struct {
+	Client  conf.Client
+	Options conf.Options
+	// Closed turns the clients away, where leaving the rule out would hand them
+	// to a later and perhaps more generous one.
+	Closed bool
+}
+
+// An Export is a backend under a path. Only its rules ever change. A directory
+// that clients know by different fsids has an Export for each, and a client is
+// admitted to at most one of them.
+type Export struct {
+	// Path is absolute and clean.
+	Path    string
+	ID      handle.ExportID
+	Backend fs.Backend
+	// Info is the backend's, with its limits brought within the server's.
+	Info fs.Info
+
+	// policy is nil once the export has left its table.
+	policy atomic.Pointer[policy]
+}
+
+type policy struct {
+	rules []Rule
+	names *Names
+}
+
+// New returns an export whose rules are tried in order.
+func New(path string, id handle.ExportID, backend fs.Backend, rules []Rule) *Export {
+	info := backend.Info()
+	if info.MaxName == 0 || info.MaxName > maxName {
+		info.MaxName = maxName
+	}
+	if info.MaxFileSize == 0 || info.MaxFileSize > math.MaxInt64 {
+		info.MaxFileSize = math.MaxInt64
+	}
+	e := &Export{Path: path, ID: id, Backend: backend, Info: info}
+	e.policy.Store(&policy{rules: rules})
+	return e
+}
+
+// FSID is the filesystem id that the export's files report.
+func (e *Export) FSID() uint64 { return uint64(e.ID) }
+
+// Rules returns the rules in force, which the caller must not change.
+func (e *Export) Rules() []Rule {
+	if p := e.policy.Load(); p != nil {
+		return p.rules
+	}
+	return nil
+}
+
+// OptionsFor returns the options of a client, or nil if it is not admitted. It may
+// wait for the client's name, unless Gate.Prepare has been called.
+func (e *Export) OptionsFor(client netip.Addr) *conf.Options {
+	options, _ := e.decide(client, func() {})
+	return options
+}
+
+// decide gives EAGAIN if it comes to a rule that needs a look-up, and that fails.
+// It calls willBlock before it waits for one, and does not wait if that is nil.
+func (e *Export) decide(client netip.Addr, willBlock func()) (*conf.Options, fs.Errno) {
+	p := e.policy.Load()
+	if p == nil {
+		return nil, syscall.ESTALE
+	}
+	for i := range p.rules {
+		rule := &p.rules[i]
+		matches := rule.Client.Matches(client)
+		if kind := rule.Client.Kind(); kind == conf.Wildcard || kind == conf.Netgroup {
+			var known bool
+			if matches, known = p.names.match(&rule.Client, client, willBlock); !known {
+				return nil, syscall.EAGAIN
+			}
+		}
+		if matches && rule.Closed {
+			break
+		} else if matches {
+			return &rule.Options, 0
+		}
+	}
+	return nil, syscall.EACCES
+}
+
+// below returns the part of a clean path that lies under the export.
+func (e *Export) below(path string) (rest string, ok bool) {
+	if path == e.Path {
+		return "", true
+	}
+	return strings.CutPrefix(path, strings.TrimSuffix(e.Path, "/")+"/")
+}
