@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/vbauerster/cupwriter"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
@@ -56,12 +57,9 @@ func startProgress(out io.Writer, name string, size int64) *transferProgress {
 		style = mpb.BarStyle()
 		figures[0] = decor.CountersKibiByte("% .1f / % .1f")
 	}
-	width, _, err := term.GetSize(int(out.(*os.File).Fd()))
-	if err != nil || width == 0 {
-		width = 80
-	}
-	p := &transferProgress{display: mpb.New(mpb.WithOutput(fromMargin{out}), mpb.WithAutoRefresh(),
-		mpb.WithWidth(width-1), mpb.WithRefreshRate(200*time.Millisecond))}
+	console := cupwriter.New(fromMargin{out}, false)
+	console.SetTermFd(int(out.(*os.File).Fd()))
+	p := &transferProgress{display: mpb.New(mpb.WithConsoleWriter(console), mpb.WithRefreshRate(200*time.Millisecond))}
 	// A bar that is made with its total would complete before the data is safe.
 	p.bar = p.display.New(0, style, mpb.PrependDecorators(decor.Name(name)), mpb.AppendDecorators(figures...))
 	p.bar.SetTotal(size, false)
