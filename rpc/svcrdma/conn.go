@@ -63,6 +63,9 @@ func newConn(s *Server, setup qp.Setup) *conn {
 	c := &conn{server: s, peer: rpc.Peer{Addr: setup.RemoteAddr(), RDMA: true}, limits: setup.Limits()}
 	c.log = s.config.Log.WithFields(logrus.Fields{"client": c.peer.Addr, "transport": "rdma"})
 	c.credits = SizeFor(c.limits).Credits
+	if s.group.Len() >= crowd {
+		c.credits = min(c.credits, fullCredits/2)
+	}
 	c.peer.Credits = c.credits
 	c.callbacks, c.callbackChain = serving.NewCallbacks(c.sendCallback), make(chan *rw.Chain, 1)
 	c.callbackChain <- rw.NewChain(c.limits, nil)

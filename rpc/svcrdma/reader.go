@@ -2,12 +2,16 @@ package svcrdma
 
 import (
 	"net"
+	"sync"
 
 	"github.com/nfsrdmad/nfsrdmad/chunks"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/rpc/internal/serving"
 	"github.com/nfsrdmad/nfsrdmad/rw/qp"
 )
+
+// keptExchanges is how many an idle connection keeps.
+const keptExchanges = 4
 
 // reader is the state of the goroutine that polls the queue pair.
 type reader struct {
@@ -17,7 +21,10 @@ type reader struct {
 	// backlog holds the receives for which no exchange was free.
 	backlog []qp.Completion
 	idle    []*exchange // the most recently used last
-	made    int
+	// made counts the registered send buffers that have been given to exchanges.
+	made int
+	// surplus holds the exchanges that a burst has left over, until the collector takes them.
+	surplus sync.Pool
 	// header is parsed into, and then traded for an exchange's.
 	header chunks.Header
 }
@@ -45,7 +52,7 @@ func (c *conn) lead() {
 // it has run out of work, so that replies that are ready together leave together.
 func (c *conn) next() (*exchange, error) {
 	for {
-		if len(c.backlog) > 0 && len(c.idle) > 0 {
+		if len(c.backlog) > 0 && int(c.busy.Load()) < c.credits {
 			received := c.backlog[0]
 			c.backlog = c.backlog[:copy(c.backlog, c.backlog[1:])]
 			if x := c.begin(&received); x != nil {
@@ -110,16 +117,11 @@ func (c *conn) begin(received *qp.Completion) *exchange {
 		return nil
 	}
 
-	if len(c.idle) == 0 {
-		if c.made == c.credits {
-			c.backlog = append(c.backlog, *received)
-			return nil
-		}
-		c.idle = append(c.idle, newExchange(c, c.sends.Span(c.made, c.replyLimit)))
-		c.made++
+	if int(c.busy.Load()) == c.credits {
+		c.backlog = append(c.backlog, *received)
+		return nil
 	}
-	x := c.idle[len(c.idle)-1]
-	c.idle = c.idle[:len(c.idle)-1]
+	x := c.takeExchange()
 	if c.busy.Add(1); c.draining.Load() {
 		c.repost(index)
 		c.retire(x)
@@ -131,9 +133,30 @@ func (c *conn) begin(received *qp.Completion) *exchange {
 	return x
 }
 
+func (c *conn) takeExchange() *exchange {
+	if last := len(c.idle) - 1; last >= 0 {
+		x := c.idle[last]
+		c.idle = c.idle[:last]
+		return x
+	}
+	if x, ok := c.surplus.Get().(*exchange); ok {
+		return x
+	}
+	var send qp.Span // unless it must be registered, it grows with the replies
+	if c.limits.Pinned {
+		send = c.sends.Span(c.made, c.replyLimit)
+		c.made++
+	}
+	return newExchange(c, send)
+}
+
 func (c *conn) retire(x *exchange) {
 	x.releaseBuffers()
-	c.idle = append(c.idle, x)
+	if c.limits.Pinned || len(c.idle) < keptExchanges {
+		c.idle = append(c.idle, x)
+	} else {
+		c.surplus.Put(x)
+	}
 	if c.busy.Add(-1) == 0 && c.draining.Load() {
 		c.Abort(net.ErrClosed)
 	}

@@ -119,5 +119,6 @@ func (x *exchange) addSend(inline []qp.Span, handle uint32, invalidate bool) {
 	for _, piece := range inline {
 		message = append(message, piece.Buf...)
 	}
-	x.chain.AddSend(qp.Span{Buf: message, Key: x.send.Key}, handle, invalidate)
+	x.send.Buf = message
+	x.chain.AddSend(x.send, handle, invalidate)
 }

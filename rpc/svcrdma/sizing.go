@@ -9,6 +9,9 @@ const (
 	// defaultInlineSize is what the Linux client offers.
 	defaultInlineSize = 4096
 	fullCredits       = 64
+	// A connection that finds crowd others there gets half the credits, since
+	// receive buffers are most of what an idle one holds.
+	crowd = 256
 	// Under a locked-memory limit below scarceMemory, a connection gets scarceCredits.
 	scarceMemory  = 32 << 20
 	scarceCredits = 16

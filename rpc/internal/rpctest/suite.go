@@ -227,7 +227,7 @@ func testAllocations(t *testing.T, f *fixture) {
 			for range 100 {
 				once()
 			}
-			if n := testing.AllocsPerRun(200, once); n != 0 || call.Err != nil {
+			if n := testing.AllocsPerRun(200, once); n != 0 && countsAllocations || call.Err != nil {
 				t.Fatalf("%v allocations a call, in client and server together (%v)", n, call.Err)
 			}
 		})

@@ -71,6 +71,13 @@ func (g *Group) Join(c Conn, peer *rpc.Peer) bool {
 	return true
 }
 
+// Len returns the number of connections.
+func (g *Group) Len() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.conns)
+}
+
 // Leave removes a connection.
 func (g *Group) Leave(c Conn, peer *rpc.Peer, cause error) {
 	if g.Roster != nil {

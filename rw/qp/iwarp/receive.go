@@ -6,10 +6,7 @@ import (
 )
 
 const (
-	// The staging buffer takes whatever cannot be read straight into place. It
-	// doubles each time that a read fills it.
-	minStaging = 8 << 10
-	maxStaging = 256 << 10
+	stagingSize = 256 << 10
 	// While bulk data is expected only a sip goes to staging: enough to find the
 	// next header, and little of the payload behind it.
 	bulkSize = 8 << 10
@@ -20,6 +17,16 @@ const (
 	maxGuessPieces = 256
 )
 
+// scratch holds nothing from one read to the next, so all connections share a few
+// and an idle one has none.
+type scratch struct {
+	// staging takes whatever cannot be read straight into place.
+	staging [stagingSize]byte
+	spill   []byte
+}
+
+var scratchPool = sync.Pool{New: func() any { return new(scratch) }}
+
 // receiver reads the socket and feeds the parser, with as few payload bytes as
 // it can passing through the staging buffer.
 type receiver struct {
@@ -27,7 +34,6 @@ type receiver struct {
 	parser
 	placement
 
-	staging []byte
 	// plan is the vector of the next read: pieces of staging, and destinations
 	// of payload, for which direct is set.
 	plan   [][]byte
@@ -36,11 +42,9 @@ type receiver struct {
 	bulk bool
 	// misguessed says that the present Read Response is cut unevenly.
 	misguessed bool
-	spill      []byte
 }
 
 func (r *receiver) init(t terms) {
-	r.staging = make([]byte, minStaging)
 	r.useCRC = t.crc
 	r.awaitSendRTR = !t.initiator && t.rtr == rtrSend
 }
@@ -53,12 +57,14 @@ func (q *queuePair) receive() bool {
 		r.mu.Unlock()
 		return true
 	}
-	q.planRead()
+	s := scratchPool.Get().(*scratch)
+	q.planRead(s.staging[:])
 	n, err := q.socket.Read(r.plan)
 	if n > 0 {
-		err = q.digest(n)
+		err = q.digest(n, s)
 	}
 	clear(r.plan)
+	scratchPool.Put(s)
 	ring := r.unblocked
 	r.unblocked = false
 	r.mu.Unlock()
@@ -83,10 +89,9 @@ func (r *receiver) add(piece []byte, direct bool) {
 	r.plan, r.direct = append(r.plan, piece), append(r.direct, direct)
 }
 
-func (q *queuePair) planRead() {
+func (q *queuePair) planRead(staging []byte) {
 	r := &q.rx
 	r.plan, r.direct = r.plan[:0], r.direct[:0]
-	staging := r.staging
 	if r.stage == inPayload {
 		r.add(r.dest, true)
 		if r.header.op == opReadResponse && !r.header.last && !r.misguessed && len(r.dest) == r.payloadLeft {
@@ -123,7 +128,7 @@ func (r *receiver) guessResponse(staging []byte) (unused []byte) {
 }
 
 // digest parses the n bytes that a read has spread over the plan.
-func (q *queuePair) digest(n int) error {
+func (q *queuePair) digest(n int, s *scratch) error {
 	r := &q.rx
 	var piece []byte
 	for i := 0; n > 0; i++ {
@@ -135,31 +140,26 @@ func (q *queuePair) digest(n int) error {
 		case r.stage == inPayload && len(r.plan[i]) == len(r.dest) && &piece[0] == &r.dest[0]:
 			r.placed(len(piece))
 		default:
-			return q.recoverFromGuess(r.plan[i:], n)
+			return q.recoverFromGuess(r.plan[i:], n, s)
 		}
 		if err != nil {
 			return err
 		}
 		n -= len(piece)
 	}
-	switch last := r.plan[len(r.plan)-1]; {
-	case len(piece) < len(last) || &piece[0] != &last[0]:
-	case len(last) == sipSize:
+	if last := r.plan[len(r.plan)-1]; len(piece) == sipSize && &piece[0] == &last[0] {
 		r.bulk = r.stage != inHeader && r.segmentLen >= bulkSize
-	case len(r.staging) < maxStaging:
-		r.staging = make([]byte, 2*len(r.staging))
 	}
 	return nil
 }
 
 // recoverFromGuess gathers the n bytes left in plan, which lie in the wrong
 // places, and parses them afresh.
-func (q *queuePair) recoverFromGuess(plan [][]byte, n int) error {
-	r := &q.rx
-	r.misguessed = true
-	r.spill = r.spill[:0]
+func (q *queuePair) recoverFromGuess(plan [][]byte, n int, s *scratch) error {
+	q.rx.misguessed = true
+	s.spill = s.spill[:0]
 	for _, piece := range plan {
-		r.spill = append(r.spill, piece[:min(len(piece), n-len(r.spill))]...)
+		s.spill = append(s.spill, piece[:min(len(piece), n-len(s.spill))]...)
 	}
-	return q.parse(r.spill)
+	return q.parse(s.spill)
 }
