@@ -1,0 +1,90 @@
+package monitor
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/vbauerster/mpb/v8/decor"
+
+	"github.com/nfsrdmad/nfsrdmad/fs/server"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+)
+
+// A Report is one daemon's state. Its JSON is part of the product's interface.
+type Report struct {
+	PID         int              `json:"pid"`
+	Started     time.Time        `json:"started"`
+	RDMA        []netip.AddrPort `json:"rdma_addresses"`
+	TCP         netip.AddrPort   `json:"tcp_address"`
+	Exports     []string         `json:"exports"`
+	Connections []Connection     `json:"connections"`
+}
+
+// A Connection is one line of a Report.
+type Connection struct {
+	Client    netip.AddrPort `json:"client"`
+	Transport string         `json:"transport"`
+	Since     time.Time      `json:"since"`
+	Calls     uint64         `json:"calls"`
+	InFlight  uint64         `json:"in_flight"`
+	Credits   int            `json:"credits"`
+	BytesIn   uint64         `json:"bytes_in"`
+	BytesOut  uint64         `json:"bytes_out"`
+	Chunks    uint64         `json:"chunks"`
+}
+
+func reportOn(s *server.Server, started time.Time) *Report {
+	r := &Report{Started: started, RDMA: s.RDMAAddrs(), TCP: s.TCPAddr(), Connections: []Connection{}}
+	for _, e := range s.Exports() {
+		r.Exports = append(r.Exports, e.Path)
+	}
+	for _, t := range s.Status().Transports {
+		for _, c := range t.Connections {
+			r.Connections = append(r.Connections, Connection{
+				Client: c.Client, Transport: transportName(&t), Since: c.Since,
+				Calls: c.Counts[rpc.Calls], InFlight: inFlight(&c), Credits: c.Credits,
+				BytesIn: c.Counts[rpc.BytesIn], BytesOut: c.Counts[rpc.BytesOut],
+				Chunks: c.Counts[rpc.ReadChunks] + c.Counts[rpc.WriteChunks] + c.Counts[rpc.LongCalls] + c.Counts[rpc.LongReplies],
+			})
+		}
+	}
+	return r
+}
+
+// Print writes the report for a person.
+func (r *Report) Print(out io.Writer, now time.Time) error {
+	age := func(since time.Time) time.Duration { return now.Sub(since).Round(time.Second) }
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "Process:\t%d, up %v\n", r.PID, age(r.Started))
+	for _, addr := range r.RDMA {
+		fmt.Fprintf(table, "RDMA:\t%s\n", printable(addr.String()))
+	}
+	fmt.Fprintf(table, "TCP:\t%s\n", printable(r.TCP.String()))
+	for _, path := range r.Exports {
+		fmt.Fprintf(table, "Export:\t%s\n", printable(path))
+	}
+	if len(r.Connections) == 0 {
+		fmt.Fprintln(table, "\nNo client is connected.")
+		return table.Flush()
+	}
+	fmt.Fprintln(table, "\nCLIENT\tTRANSPORT\tCONNECTED\tCALLS\tIN FLIGHT\tRECEIVED\tSENT\tCHUNKS")
+	for _, c := range r.Connections {
+		fmt.Fprintf(table, "%s\t%s\t%v\t%d\t%d/%d\t% .1f\t% .1f\t%d\n", printable(c.Client.String()), printable(c.Transport), age(c.Since),
+			c.Calls, c.InFlight, c.Credits, decor.SizeB1024(c.BytesIn), decor.SizeB1024(c.BytesOut), c.Chunks)
+	}
+	return table.Flush()
+}
+
+// printable keeps what another process says from driving the terminal.
+func printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}
