@@ -9,8 +9,8 @@ FUZZTIME ?= 10s
 RUN ?= .
 BENCH ?= Table
 
-# Tags of the tests that `make test` does not run, which must still pass lint.
-OPTIONAL_TESTS := card,knfsd
+# Tags of the tests that a plain `go test` leaves out, which must still pass lint.
+OPTIONAL_TESTS := card,guest,knfsd
 
 # A package whose tests import the harness belongs to `guest`, and any other to `unit`.
 HARNESS := $(shell go list -m)/test/internal/guest
@@ -20,11 +20,15 @@ UNIT_PACKAGES = $(shell $(list_imports) | grep -vF '$(HARNESS) ' | cut -d' ' -f1
 SCRIPTS = $(shell find . \( -name .git -o -path ./build \) -prune -o -type f \
 	-exec awk 'FILENAME ~ /\.sh$$/ || /^\043!.*[\/ ](ba|da)?sh( |$$)/ { print FILENAME } { nextfile }' {} +)
 
-.PHONY: all test lint build unit guest fuzz test-card test-knfsd bench
+.PHONY: all package test lint build unit guest fuzz test-card test-knfsd bench
 .NOTPARALLEL:
 
 all:
 	go build -o nfsrdmad ./cmd/nfsrdmad
+
+# docs/install.md describes what this leaves in build/.
+package:
+	packaging/build.sh build
 
 test: lint build unit guest
 
@@ -64,6 +68,7 @@ fuzz:
 
 test-card:
 	@test -n '$(ADDR)' || { echo "name the card's address: make test-card ADDR=..."; exit 2; }
+	NFSRDMAD_RDMA_ADDR='$(ADDR)' go test -count=1 -run '$(RUN)' -v -tags card ./rw/qp/verbs
 	go test -count=1 -run '$(RUN)' -v -timeout 30m -tags card ./test/card -addr '$(ADDR)'
 
 test-knfsd:

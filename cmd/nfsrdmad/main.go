@@ -16,11 +16,15 @@ import (
 func commands() []*cobra.Command {
 	return []*cobra.Command{
 		newServeCommand(),
+		newExportsCommand(),
 		newBenchCommand(),
 		newLsCommand(),
 		newGetCommand(),
 		newPutCommand(),
+		newDoctorCommand(),
+		newStatusCommand(),
 		newVersionCommand(),
+		newManualCommand(),
 	}
 }
 

@@ -22,14 +22,17 @@ import (
 
 type serveFlags struct {
 	allow, options      []string
+	exports             string
 	listen              string
 	rdmaPort, tcpPort   int
+	noRpcbind           bool
 	provider            string
 	trafficClass        uint8
 	stateDir            string
 	logLevel, logFormat string
 	memory              string
 	memorySize          memorySize
+	operation           operationFlags
 }
 
 func newServeCommand() *cobra.Command {
@@ -39,21 +42,25 @@ func newServeCommand() *cobra.Command {
 		Short: "Export directories over NFS/RDMA and TCP",
 		Long:  "Export each DIR under its absolute path, and print the command that mounts it.",
 		Example: "  nfsrdmad serve --allow 192.0.2.0/24 /srv/data\n" +
-			"  nfsrdmad serve --allow 192.0.2.2 --memory /scratch",
+			"  nfsrdmad serve --allow 192.0.2.2 --memory /scratch\n" +
+			"  nfsrdmad serve --exports /etc/exports",
 		RunE: f.run,
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringArrayVar(&f.allow, "allow", nil, "`CLIENT` that may connect: an address, a network, a host name or *; repeatable (default loopback)")
+	flags.StringArrayVar(&f.allow, "allow", nil, "`CLIENT` that may connect: an address, a network, a host name, a wildcard, @netgroup or *; repeatable (default loopback)")
 	flags.StringArrayVarP(&f.options, "options", "o", nil, "`LIST` of exports(5) options, over the default "+conf.DefaultOptions().String())
+	flags.StringVar(&f.exports, "exports", "", "export what the exports(5) `FILE` and exports.d beside it say; SIGHUP reads them again")
 	flags.StringVar(&f.memory, "memory", "", "also export an in-memory filesystem under `PATH`")
 	flags.Var(&f.memorySize, "memory-size", "the most that --memory may hold")
 	flags.StringVar(&f.provider, "provider", "auto", "RDMA providers: auto, iwarp, verbs or both")
 	flags.Uint8Var(&f.trafficClass, "traffic-class", 0, "RoCE traffic class: the DSCP times 4, plus the ECN bits")
-	flags.StringVar(&f.listen, "listen", "", "listen on `ADDR` alone (default loopback, or every address with --allow)")
+	flags.StringVar(&f.listen, "listen", "", "listen on `ADDR` alone (default loopback, or every address with --allow or --exports)")
 	flags.IntVar(&f.rdmaPort, "rdma-port", 20049, "`PORT` for RDMA; 0 picks a free one")
 	flags.IntVar(&f.tcpPort, "tcp-port", 2049, "`PORT` for NFS and MOUNT over TCP; 0 picks a free one")
+	flags.BoolVar(&f.noRpcbind, "no-rpcbind", false, "leave rpcbind and port 111 alone, as a port of 0 also does; NFSv3 then has no locks")
 	flags.StringVar(&f.stateDir, "state-dir", "", "`DIR` for what lets mounts survive a restart (default /var/lib/nfsrdmad for root, else ~/.local/state/nfsrdmad)")
+	f.operation.add(flags)
 	flags.StringVar(&f.logLevel, "log-level", "info", "error, warn, info, debug or trace")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	return cmd
@@ -82,6 +89,11 @@ func (f *serveFlags) run(cmd *cobra.Command, dirs []string) error {
 		config.Exports = append(config.Exports, f.export(server.Export{Path: f.memory, Backend: backend}))
 	}
 
+	reloads := newReloader(f.exports, config.Exports, log)
+	if config.Exports, err = reloads.exports(); err != nil {
+		return err
+	}
+	f.operation.apply(&config)
 	s, err := server.Listen(config)
 	if err != nil {
 		return nameServeFlag(err)
@@ -91,9 +103,15 @@ func (f *serveFlags) run(cmd *cobra.Command, dirs []string) error {
 	if err != nil {
 		return err
 	}
+	stopWatching, err := f.operation.watch(s, cmd.OutOrStdout())
+	if err != nil {
+		return err
+	}
+	defer stopWatching()
 	// Clients should not lose their server because its log has lost its reader.
 	signal.Ignore(syscall.SIGPIPE)
 	io.WriteString(cmd.OutOrStdout(), banner.String())
+	go reloads.run(s, cmd.Context().Done())
 
 	if err := s.Serve(cmd.Context()); err != nil {
 		return err
@@ -122,14 +140,18 @@ func (f *serveFlags) logger(out io.Writer) (*logrus.Logger, error) {
 }
 
 func (f *serveFlags) config(dirs []string) (config server.Config, err error) {
-	if len(dirs) == 0 && f.memory == "" {
-		return config, errors.New("there is nothing to serve; name a directory, or try --memory /scratch")
+	switch named := len(dirs) > 0 || f.memory != ""; {
+	case !named && f.exports == "":
+		return config, errors.New("there is nothing to serve; name a directory or --exports FILE, or try --memory /scratch")
+	case !named && len(f.allow)+len(f.options) > 0:
+		return config, fmt.Errorf("--allow and -o do not apply to --exports; write the clients and options in %s", f.exports)
 	}
 	host := strings.TrimSuffix(strings.TrimPrefix(f.listen, "["), "]")
 	if _, err := netip.ParseAddr(host); err != nil && strings.ContainsAny(host, ":/ ") {
 		return config, fmt.Errorf("--listen %q is not an address; give one without a port, and set --rdma-port and --tcp-port", f.listen)
 	}
-	config = server.Config{Host: host, RDMAPort: f.rdmaPort, TCPPort: f.tcpPort, StateDir: f.stateDir}
+	config = server.Config{Host: host, RDMAPort: f.rdmaPort, TCPPort: f.tcpPort, StateDir: f.stateDir, WillReload: f.exports != ""}
+	config.Rpcbind = !f.noRpcbind && f.rdmaPort != 0 && f.tcpPort != 0
 	for _, dir := range dirs {
 		if dir, err = exportableDir(dir); err != nil {
 			return config, err
@@ -137,7 +159,7 @@ func (f *serveFlags) config(dirs []string) (config server.Config, err error) {
 		config.Exports = append(config.Exports, f.export(server.Export{Path: dir, Dir: dir}))
 	}
 	// Nothing of a memory export outlives the process, so alone it needs no state.
-	if config.StateDir == "" && len(dirs) > 0 {
+	if config.StateDir == "" && (len(dirs) > 0 || f.exports != "") {
 		config.StateDir, err = defaultStateDir(os.Geteuid())
 	}
 	return config, err
@@ -182,6 +204,8 @@ func nameServeFlag(err error) error {
 	flags := map[string]string{
 		"Clients": "--allow", "Options": "-o", "Host": "--listen",
 		"RDMAPort": "--rdma-port", "TCPPort": "--tcp-port", "StateDir": "--state-dir",
+		"Connections": "--max-connections", "ClientConnections": "--max-client-connections",
+		"PayloadMemory": "--payload-memory", "OpenFiles": "--max-open-files", "StallTimeout": "--stall-timeout",
 	}
 	if bad, ok := errors.AsType[*server.ConfigError](err); ok && flags[bad.Field] != "" {
 		return fmt.Errorf("%w (%s)", err, flags[bad.Field])

@@ -31,6 +31,8 @@ type serveBanner struct {
 	address netip.Addr
 	paths   []string
 	notes   []string
+	// fromFile are those of paths that clients and options do not describe.
+	fromFile []fileExport
 }
 
 func newServeBanner(ctx context.Context, s *server.Server, choice *providers.Choice, stateDir string) (b *serveBanner, err error) {
@@ -38,20 +40,30 @@ func newServeBanner(ctx context.Context, s *server.Server, choice *providers.Cho
 		choice: choice, rdma: slices.Compact(s.RDMAAddrs()), tcp: s.TCPAddr(),
 		stateDir: stateDir, rpcbind: s.Rpcbind(), notes: slices.Clone(choice.Notes),
 	}
-	exports := s.Exports() // the command line gives them all the same rules
-	if b.clients, err = conf.ResolveClients(ctx, exports[0].Clients); err != nil {
-		return nil, err
+	exports, routes := s.Exports(), readHostRoutes()
+	// Those of the command line come first, and all have the same rules.
+	if len(exports) > 0 && exports[0].Rules == nil {
+		if b.clients, err = conf.ResolveClients(ctx, exports[0].Clients); err != nil {
+			return nil, err
+		}
+		if b.options, err = conf.DefaultOptions().With(exports[0].Options); err != nil {
+			return nil, err
+		}
+		b.findAddress(routes)
 	}
-	if b.options, err = conf.DefaultOptions().With(exports[0].Options); err != nil {
-		return nil, err
-	}
-	b.findAddress(readHostRoutes())
 	if slices.ContainsFunc(exports, actsAsDaemon) {
 		b.notef("Without root, every caller acts as the daemon's user (uid %d), whatever the squash options say.", os.Geteuid())
 	}
 	for _, e := range exports {
 		b.paths = append(b.paths, e.Path)
-		b.checkWritable(e)
+		if e.Rules == nil {
+			b.checkWritable(e, b.options, "-o ")
+		} else if err := b.describeFileExport(ctx, e, routes); err != nil {
+			return nil, err
+		}
+	}
+	if len(exports) == 0 {
+		b.notef("Nothing is exported yet; add to the exports file, and send SIGHUP.")
 	}
 	return b, nil
 }
@@ -86,14 +98,14 @@ func (b *serveBanner) findAddress(routes hostRoutes) {
 
 // checkWritable warns of the commonest surprise: a mount that works, and then
 // refuses root's first write.
-func (b *serveBanner) checkWritable(e server.Export) {
-	squashed := b.options.RootSquash || b.options.AllSquash
+func (b *serveBanner) checkWritable(e server.Export, options conf.Options, flag string) {
+	squashed := options.RootSquash || options.AllSquash
 	var clientRoot fs.Caller
 	if squashed {
-		clientRoot.UID, clientRoot.GID = b.options.AnonUID, b.options.AnonGID
+		clientRoot.UID, clientRoot.GID = options.AnonUID, options.AnonGID
 	}
 	var top fs.Entry
-	if b.options.ReadOnly || e.Backend.Root(&clientRoot, &top) != 0 {
+	if options.ReadOnly || e.Backend.Root(&clientRoot, &top) != 0 {
 		return
 	}
 	const needed = fs.MayWrite | fs.MayExecute
@@ -103,12 +115,12 @@ func (b *serveBanner) checkWritable(e server.Export) {
 	path, uid, gid := quoteForShell(e.Path), clientRoot.UID, clientRoot.GID
 	switch {
 	case actsAsDaemon(e) || !squashed:
-		b.notef("The daemon cannot write to %s, so neither can clients; change its permissions, or add -o ro.", path)
-	case b.options.AllSquash:
+		b.notef("The daemon cannot write to %s, so neither can clients; change its permissions, or add %sro.", path, flag)
+	case options.AllSquash:
 		b.notef("Every caller acts as uid %d (all_squash), who cannot write to %s; set anonuid, or run: chown %d:%d %s",
 			uid, path, uid, gid, path)
 	default:
-		b.notef("Root on a client acts as uid %d (root_squash), who cannot write to %s; to let it, add -o no_root_squash.", uid, path)
+		b.notef("Root on a client acts as uid %d (root_squash), who cannot write to %s; to let it, add %sno_root_squash.", uid, path, flag)
 	}
 }
 
@@ -118,12 +130,16 @@ func (b *serveBanner) String() string {
 	row("Provider", b.choice.String()+": "+b.choice.Reach())
 	row("RDMA", joinStringers(b.rdma))
 	row("TCP", b.tcp.String()+" (NFS and MOUNT)")
-	if b.onlyLoopback() {
-		row("Allowed", joinStringers(b.clients)+" (this host only; --allow admits others)")
-	} else {
-		row("Allowed", joinStringers(b.clients))
+	if allowed := joinStringers(b.clients); allowed != "" {
+		if b.onlyLoopback() {
+			allowed += " (this host only; --allow admits others)"
+		}
+		row("Allowed", allowed)
+		row("Options", b.options.String())
 	}
-	row("Options", b.options.String())
+	for _, e := range b.fromFile {
+		row("Export", quoteForShell(e.path)+" to "+strings.Join(e.allowed, " "))
+	}
 	if b.stateDir != "" {
 		row("State", quoteForShell(b.stateDir))
 	}
@@ -135,13 +151,16 @@ func (b *serveBanner) String() string {
 	for _, note := range b.notes {
 		row("Note", note)
 	}
+	if len(b.paths) == 0 && !b.address.IsValid() {
+		return out.String()
+	}
 	if command := b.softwareDeviceCommand(); command != "" {
 		out.WriteString("\nA client with no RDMA card first needs a software one (eth0 stands for its network interface):\n")
 		fmt.Fprintf(&out, "  %s\n", command)
 	}
 	out.WriteString("\nMount, as root on the client:\n")
 	for _, path := range b.paths {
-		fmt.Fprintf(&out, "  %s\n", b.mountCommand(path))
+		fmt.Fprintf(&out, "  %s\n", b.as(path).mountCommand(path))
 	}
 	if b.address.IsLoopback() {
 		tcp := "tcp"
