@@ -137,6 +137,7 @@ func (s *Server) openExports(plans []plan, stateDir string) error {
 		if err != nil {
 			return &ConfigError{"StateDir", err}
 		}
+		s.state = dir
 		key, options.Hide, s.owned = dir.Key, []string{dir.Path}, append(s.owned, dir)
 	}
 	s.table = export.NewTable(key, nil)

@@ -4,9 +4,9 @@ import (
 	"context"
 	"net/netip"
 	"sync"
-	"time"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/lock"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/nfs4"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/nlm"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/nsm"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/portmap"
@@ -16,7 +16,7 @@ import (
 )
 
 // gracePeriod is the longest that clients have to reclaim after a restart.
-const gracePeriod = 90 * time.Second
+const gracePeriod = nfs4.Lease
 
 type closerFunc func()
 
@@ -30,6 +30,16 @@ func (s *Server) openLocks() {
 	s.locks, s.grace = lock.NewTable(lock.Limits{}), lock.NewGrace(gracePeriod)
 	s.table.OnRetire(s.locks.ReleaseExport)
 	s.owned = append(s.owned, closerFunc(s.locks.Close), closerFunc(s.grace.Stop))
+}
+
+// openNFS4 reads the records of the last run's clients, for the grace period to await.
+func (s *Server) openNFS4() (err error) {
+	s.nfs4, err = nfs4.New(nfs4.Config{Table: s.table, State: s.state, Locks: s.locks, Grace: s.grace, Log: s.log})
+	if err != nil {
+		return &ConfigError{"StateDir", err}
+	}
+	s.owned = append(s.owned, s.nfs4)
+	return nil
 }
 
 // openNLM lists the server on port 111 and, if clients can then find one, makes the lock

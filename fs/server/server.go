@@ -1,5 +1,5 @@
-// Package server embeds an NFS server in a Go program. It serves NFSv3 and MOUNT
-// over RDMA and over TCP.
+// Package server embeds an NFS server in a Go program. It serves NFSv4.2, NFSv4.1,
+// NFSv3 and MOUNT over RDMA and over TCP.
 //
 // [Listen] and [Server.Serve] give full control. [Serve] is the one line that
 // takes the place of go-nfs's nfs.Serve.
@@ -22,7 +22,9 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/lock"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/mount3"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/nfs3"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/nfs4"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/nlm"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/state"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/rpc/svcrdma"
 	"github.com/nfsrdmad/nfsrdmad/rpc/tcp"
@@ -48,6 +50,8 @@ type Server struct {
 	locks      *lock.Table
 	grace      *lock.Grace
 	listing    listing
+	state      *state.Dir // nil if there is none
+	nfs4       *nfs4.Server
 	nlm        *nlm.Server // nil if clients could not find it
 	// owned is what the server has opened, in order, apart from its listeners.
 	owned         []io.Closer
@@ -92,6 +96,9 @@ func listen(config Config, tcpListener net.Listener) (*Server, error) {
 	err = s.openExports(plans, config.StateDir)
 	if err == nil {
 		s.openLocks()
+		err = s.openNFS4()
+	}
+	if err == nil {
 		err = s.listenRDMA(hosts, config.RDMAPort, config.Providers)
 	}
 	if err == nil && tcpListener == nil {
@@ -142,7 +149,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	if s.released {
 		return fmt.Errorf("serve: %w", net.ErrClosed)
 	}
-	programs := []rpc.Program{nfs3.Program(s.table, s.log), mount3.Program(s.table, s.log)}
+	programs := []rpc.Program{nfs3.Program(s.table, s.log), s.nfs4.Program(), mount3.Program(s.table, s.log)}
 	dispatcher := rpc.NewDispatcher(s.log, s.table.Track(append(programs, s.nlmPrograms()...)...)...)
 	if s.measure {
 		dispatcher.Measure()
