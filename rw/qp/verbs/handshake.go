@@ -228,11 +228,3 @@ func (c *conn) accept(param *C.struct_nv_rdma_conn_param) error {
 	result, err := C.nv_rdma_accept(c.id, param)
 	return check(result, err)
 }
-
-// trafficClass is the class that a RoCE queue pair sends with.
-func (c *conn) trafficClass() (uint8, error) {
-	var attr C.struct_nv_ibv_qp_attr
-	var init C.struct_nv_ibv_qp_init_attr
-	result, err := C.nv_ibv_query_qp(c.queues.qp, &attr, C.NV_IBV_QP_AV, &init)
-	return uint8(attr.traffic_class), check(result, err)
-}

@@ -23,6 +23,8 @@ const (
 	relistenLimit = 4 * time.Second
 )
 
+const addressChanged = C.NV_RDMA_CM_EVENT_ADDR_CHANGE
+
 type listener struct {
 	provider *Provider
 	// ips has one address, or both wildcards: siw needs a listener for each family.
@@ -160,7 +162,7 @@ func (l *listener) handle(e event) {
 	switch e.kind {
 	case C.NV_RDMA_CM_EVENT_CONNECT_REQUEST:
 		l.enqueue(e)
-	case C.NV_RDMA_CM_EVENT_ADDR_CHANGE, C.NV_RDMA_CM_EVENT_DEVICE_REMOVAL:
+	case addressChanged, C.NV_RDMA_CM_EVENT_DEVICE_REMOVAL:
 		select {
 		case l.lost <- struct{}{}:
 		default:
