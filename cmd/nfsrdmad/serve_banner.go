@@ -160,7 +160,15 @@ func (b *serveBanner) String() string {
 	}
 	out.WriteString("\nMount, as root on the client:\n")
 	for _, path := range b.paths {
-		fmt.Fprintf(&out, "  %s\n", b.as(path).mountCommand(path))
+		if below, ok := b.v4Path(path); ok {
+			fmt.Fprintf(&out, "  %s\n", b.as(path).mountCommand("4.2", fmt.Sprint(",port=", b.rdma[0].Port()), below))
+		} else {
+			fmt.Fprintf(&out, "  # %s lies outside the export with fsid=0, so only NFSv3 reaches it\n", quoteForShell(path))
+		}
+	}
+	out.WriteString("Or with NFSv3:\n")
+	for _, path := range b.paths {
+		fmt.Fprintf(&out, "  %s\n", b.as(path).mountCommand("3", b.v3Options(), path))
 	}
 	if b.address.IsLoopback() {
 		tcp := "tcp"
@@ -184,12 +192,24 @@ func (b *serveBanner) softwareDeviceCommand() string {
 	return ""
 }
 
-func (b *serveBanner) mountCommand(path string) string {
+// v4Path returns an export's path as NFSv4 has it: from the export with fsid=0, if its
+// clients have one.
+func (b *serveBanner) v4Path(path string) (below string, reachable bool) {
+	for _, root := range b.paths {
+		if other := b.as(root); other.options.FSID == "0" && other.address == b.as(path).address {
+			below, reachable = strings.CutPrefix(path+"/", strings.TrimSuffix(root, "/")+"/")
+			return "/" + strings.Trim(below, "/"), reachable
+		}
+	}
+	return path, true
+}
+
+func (b *serveBanner) mountCommand(version, options, path string) string {
 	proto, host := "rdma", b.address.String()
 	if b.address.Is6() {
 		proto, host = "rdma6", "["+host+"]"
 	}
-	return fmt.Sprintf("mount -t nfs -o vers=3,proto=%s%s %s /mnt", proto, b.v3Options(), quoteForShell(host+":"+path))
+	return fmt.Sprintf("mount -t nfs -o vers=%s,proto=%s%s %s /mnt", version, proto, options, quoteForShell(host+":"+path))
 }
 
 // v3Options returns what an NFSv3 client must be told beyond the version and the transport.

@@ -17,12 +17,28 @@ func TestMountCommandSurvivesAShell(t *testing.T) {
 		address: netip.MustParseAddr("2001:db8::1"),
 	}
 	for _, path := range []string{"/srv", "/my files", "/it's $HOME `x` \\ * ! ~", "/déjà", "/two\nlines\t'é\\7"} {
-		command := b.mountCommand(path)
+		command := b.mountCommand("3", b.v3Options(), path)
 		out, err := exec.Command("bash", "-c", `mount() { printf '%s|' "$@"; }; `+command).Output()
 		want := "-t|nfs|-o|vers=3,proto=rdma6,port=20049,mountport=2049,nolock|[2001:db8::1]:" + path + "|/mnt|"
 		if err != nil || string(out) != want || strings.Contains(command, "\n") {
 			t.Errorf("%s gave %q, %v; want %q", command, out, err, want)
 		}
+	}
+}
+
+func TestMountCommandIsForVersion42(t *testing.T) {
+	addr := netip.MustParseAddr("192.0.2.1")
+	b := serveBanner{
+		choice: &providers.Choice{Builtin: true}, rdma: []netip.AddrPort{netip.AddrPortFrom(addr, 20049)}, address: addr,
+		paths: []string{"/srv", "/srv/data", "/srvx"},
+	}
+	const command = "  mount -t nfs -o vers=4.2,proto=rdma,port=20049 192.0.2.1:"
+	if text := b.String(); !strings.Contains(text, "client:\n"+command+"/srv /mnt\n"+command+"/srv/data /mnt\n") {
+		t.Errorf("with no fsid=0:\n%s", text)
+	}
+	b.fromFile = []fileExport{{path: "/srv", address: addr, options: conf.Options{FSID: "0"}}}
+	if text := b.String(); !strings.Contains(text, command+"/ /mnt\n"+command+"/data /mnt\n  # /srvx lies outside") {
+		t.Errorf("with fsid=0 on /srv:\n%s", text)
 	}
 }
 
