@@ -107,6 +107,9 @@ func newTable(b *testing.B, title, note string, headings ...string) *table {
 func (t *table) add(cells ...string) { t.rows = append(t.rows, cells) }
 
 func timing(each time.Duration) string {
+	if *rounds == 1 {
+		return fmt.Sprintf("One round of %v.", each)
+	}
 	return fmt.Sprintf("Medians of %d alternating rounds of %v; in brackets, the range of the rounds over their median.", *rounds, each)
 }
 

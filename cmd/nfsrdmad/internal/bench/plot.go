@@ -133,9 +133,9 @@ func (s *section) rowPlot(report *Report) *plot {
 		highestRate, shortest, longest = max(highestRate, high), min(shortest, r.Median.P50), max(longest, r.Median.P999)
 		labelWidth = max(labelWidth, float64(len(label(report, r, s.swept))*letterWidth))
 	}
-	const top, valueRoom, latencyWidth = 28.0, 90, 330
-	left := min(max(labelWidth+10, 150), plotWidth/2-100)
-	rates := linearScale(highestRate, left, plotWidth-latencyWidth-valueRoom-24)
+	const top, valueWidth, latencyWidth, gap = 28.0, 80, 300, 64
+	left := min(max(labelWidth, 130), plotWidth/2-120) + valueWidth
+	rates := linearScale(highestRate, left, plotWidth-latencyWidth-gap-24)
 	latencies := decadeScale(shortest, longest, plotWidth-latencyWidth-24, plotWidth-24)
 
 	rows := make([]float64, len(results))
@@ -162,14 +162,14 @@ func (s *section) rowPlot(report *Report) *plot {
 	for i, r := range results {
 		y, color := rows[i], palette[r.Server%len(palette)]
 		low, middle, high := r.rates()
-		p.text(left-8, y, "end", "", label(report, r, s.swept))
+		p.text(0, y, "start", "", label(report, r, s.swept))
+		p.text(left-8, y, "end", "value", formatNumber(middle))
 		p.mark(`<rect x="%.1f" y="%.1f" width="%.1f" height="14" fill="%s"/>`, left, y-7, rates.at(middle)-left, color)
 		if high > low {
 			p.rule("whisker", rates.at(low), y, rates.at(high), y)
 			p.rule("whisker", rates.at(low), y-3, rates.at(low), y+3)
 			p.rule("whisker", rates.at(high), y-3, rates.at(high), y+3)
 		}
-		p.text(rates.at(high)+6, y, "start", "", formatNumber(middle))
 
 		p50, p99, p999 := latencies.at(r.Median.P50), latencies.at(r.Median.P99), latencies.at(r.Median.P999)
 		p.stroke(color, p50, y, p999, y)

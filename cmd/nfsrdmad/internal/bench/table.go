@@ -120,9 +120,9 @@ type fact struct{ Label, Text string }
 func (r *Report) facts() []fact {
 	facts := []fact{{"started", r.Started.Format(time.RFC3339)}, {"client", r.Machine.String()}}
 	for _, s := range r.Servers {
-		transport := "TCP"
+		transport := "over TCP"
 		if s.Provider != "" {
-			transport = fmt.Sprintf("RDMA through %s, inline calls to %s and replies to %s, at most %d calls in flight on a connection",
+			transport = fmt.Sprintf("over RDMA (%s), inline up to %s a call and %s a reply, %d credits",
 				s.Provider, formatSize(int64(s.InlineCall)), formatSize(int64(s.InlineReply)), s.Credits)
 		}
 		facts = append(facts,
@@ -133,9 +133,9 @@ func (r *Report) facts() []fact {
 	s := r.Settings
 	seconds := func(n float64) time.Duration { return time.Duration(n * float64(time.Second)).Round(time.Microsecond) }
 	timing := fmt.Sprintf("%s of %v after %v of warm-up", plural(s.Rounds, "round"), seconds(s.DurationSeconds), seconds(s.WarmupSeconds))
-	facts = append(facts, fact{"timing", joinPresent(timing,
-		when(s.Rounds > 1, "medians, spread is (highest - lowest) / median"),
-		when(len(r.Servers) > 1, "ratio is to "+r.Servers[0].Name))})
+	facts = append(facts, fact{"timing", timing +
+		when(s.Rounds > 1, "; figures are medians, and spread is range / median") +
+		when(len(r.Servers) > 1, "; ratio is to "+r.Servers[0].Name)})
 	return append(facts, fact{"data", joinPresent("files of "+formatSize(s.FileSize), when(!s.Verify, "not ")+"verified",
 		when(s.ReadFile != "", "reads use "+s.ReadFile), when(s.ReadDir != "", "GETATTR and listings use "+s.ReadDir))})
 }
