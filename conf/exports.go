@@ -58,6 +58,9 @@ func ReadExports(file string) (exports []Export, warnings []string, err error) {
 			return nil, nil, err
 		}
 	}
+	if len(p.exports) == 0 {
+		p.warn(word{file: file, line: 1}, "the file exports nothing")
+	}
 	return p.exports, p.warnings, nil
 }
 

@@ -61,7 +61,8 @@ func (o Options) With(list string) (Options, error) {
 }
 
 func (o *Options) set(option string) error {
-	if strings.ContainsAny(option, " \t\r\n") {
+	name, value, _ := strings.Cut(option, "=")
+	if strings.ContainsAny(option, " \t\r\n") && name != "mountpoint" && name != "mp" {
 		return errors.New("it has a space in it; separate options with commas alone")
 	}
 	switch option {
@@ -82,7 +83,6 @@ func (o *Options) set(option string) error {
 		o.Mountpoint = "."
 	default:
 		if !slices.Contains(ignoredOptions, option) {
-			name, value, _ := strings.Cut(option, "=")
 			return o.setValue(name, value)
 		}
 	}

@@ -50,10 +50,12 @@ func usageLine(cmd *cobra.Command) string {
 	}
 	var choices []string
 	for _, sub := range cmd.Commands() {
-		choices = append(choices, sub.Name())
+		if sub.IsAvailableCommand() {
+			choices = append(choices, sub.Name())
+		}
 	}
 	_, arguments, _ := strings.Cut(cmd.Use, " ")
-	return strings.TrimSpace(strings.Join(append(words, arguments+strings.Join(choices, "|")), " "))
+	return strings.Join(strings.Fields(strings.Join(append(words, arguments, strings.Join(choices, "|")), " ")), " ")
 }
 
 func describeCommand(out io.Writer, cmd *cobra.Command) {
@@ -75,7 +77,7 @@ func describeCommand(out io.Writer, cmd *cobra.Command) {
 		}
 		value, usage := pflag.UnquoteUsage(flag)
 		if !slices.Contains([]string{"", "0", "0s", "false", "[]"}, flag.DefValue) {
-			usage += " (default " + flag.DefValue + ")"
+			usage += " (default " + strings.Trim(flag.DefValue, "[]") + ")"
 		}
 		fmt.Fprintf(out, ".TP\n\\fB%s\\fR \\fI%s\\fR\n%s\n", roff(name), roff(strings.ToUpper(value)), roff(usage))
 	})

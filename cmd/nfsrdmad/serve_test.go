@@ -34,6 +34,8 @@ func TestServe(t *testing.T) {
 	t.Run("identity", binary.identity)
 	t.Run("memory", binary.memory)
 	t.Run("mistakes", binary.mistakes)
+	t.Run("exports file", binary.exportsFile)
+	t.Run("hangup without a file", binary.hangupWithoutFile)
 }
 
 // serveTempDir returns a directory that other users can reach.
