@@ -1,0 +1,157 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+	"github.com/nfsrdmad/nfsrdmad/xdr"
+)
+
+const (
+	mountProgram, mountVersion, mountExport = 100005, 3, 5
+
+	portmapPort                                    = 111
+	portmapProgram, portmapVersion, portmapGetPort = 100000, 2, 3
+)
+
+func (v *Visit) checkMount(ctx context.Context) Finding {
+	mounting, cancel := v.bounded(ctx)
+	defer cancel()
+	var err error
+	v.root, err = v.caller.Mount(mounting, v.url)
+	switch path := v.url.Path; {
+	case err == nil:
+		return outcome(OK, "%s is exported to this host", path)
+	case errors.Is(err, syscall.EACCES), errors.Is(err, syscall.EPERM), errors.Is(err, syscall.ENOENT), errors.Is(err, syscall.ENOTDIR):
+		return v.diagnoseRefusal(ctx, err)
+	case errors.Is(err, rpc.AuthTooWeak):
+		return outcome(Failure, "the server wants a port below 1024, or Kerberos").fix("sudo "+urlFix(v.url, ""), v.exportfsFix())
+	}
+	cause, _, _ := strings.Cut(v.explain(err), "; ") // what follows is advice
+	return outcome(Failure, "no MOUNT service answers, and NFSv3 needs one over TCP even with RDMA: %s", cause).fix(
+		"rpcinfo -p "+shellWord(v.url.Host)+"  # put mountd's port, or nfsrdmad's --tcp-port, in the URL as mountport=",
+		fmt.Sprintf("ufw allow %d/tcp  # or: firewall-cmd --add-port=%[1]d/tcp, on the server", v.likelyMountPort()))
+}
+
+func (v *Visit) likelyMountPort() uint16 {
+	if v.url.TCP {
+		return cmp.Or(v.url.MountPort, v.url.Port)
+	}
+	return cmp.Or(v.url.MountPort, TCPPort)
+}
+
+func (v *Visit) exportfsFix() string {
+	return fmt.Sprintf("exportfs -o rw,insecure %s  # or this, for the Linux server", shellWord(v.self+":"+v.url.Path))
+}
+
+func (v *Visit) diagnoseRefusal(ctx context.Context, refusal error) Finding {
+	path := v.url.Path
+	exports, err := v.listExports(ctx)
+	if err != nil {
+		return outcome(Failure, "the server refuses %s, and does not list its exports (%s)", path, v.explain(err)).fix(v.allowFix(), v.exportfsFix())
+	}
+	var holder *export
+	for i, e := range exports {
+		if strings.HasPrefix(path+"/", strings.TrimSuffix(e.path, "/")+"/") && (holder == nil || len(e.path) > len(holder.path)) {
+			holder = &exports[i]
+		}
+	}
+	switch {
+	case len(exports) == 0:
+		return outcome(Failure, "the server exports nothing to %s", v.self).fix(v.allowFix(), v.exportfsFix())
+	case holder == nil:
+		first := v.url
+		first.Path = exports[0].path
+		return outcome(Failure, "%s is not exported; the server has %s", path, summarize(exports)).
+			fix(urlFix(first, "")+"  # to use one of those", v.allowFix())
+	case errors.Is(refusal, syscall.ENOENT), errors.Is(refusal, syscall.ENOTDIR):
+		return outcome(Failure, "the export %s has no directory %s", printable(holder.path), path).fix("mkdir -p " + shellWord(path) + "  # on the server")
+	}
+	return outcome(Failure, "the server has %s, but refuses %s: the export is not for %s, or is secure, or a directory on the way is closed",
+		holder, path, v.self).fix(v.allowFix(), v.exportfsFix(), "sudo "+urlFix(v.url, "")+"  # a secure export needs root here")
+}
+
+type export struct {
+	path    string
+	clients []string
+}
+
+func (e export) String() string {
+	return fmt.Sprintf("%s (for %s)", printable(e.path), printable(cmp.Or(strings.Join(e.clients, ", "), "everyone")))
+}
+
+func summarize(exports []export) string {
+	const most = 20
+	var texts []string
+	for _, e := range exports[:min(len(exports), most)] {
+		texts = append(texts, e.String())
+	}
+	if len(exports) > most {
+		texts = append(texts, fmt.Sprintf("and %d more", len(exports)-most))
+	}
+	return strings.Join(texts, ", ")
+}
+
+// listExports looks for the MOUNT service where call3 does.
+func (v *Visit) listExports(ctx context.Context) ([]export, error) {
+	ask := func(port uint16) (*xdr.Decoder, error) {
+		return v.callOverTCP(ctx, port, mountProgram, mountVersion, mountExport)
+	}
+	results, err := ask(v.likelyMountPort())
+	if err != nil && v.url.MountPort == 0 {
+		results, err = v.callOverTCP(ctx, portmapPort, portmapProgram, portmapVersion, portmapGetPort, mountProgram, mountVersion, syscall.IPPROTO_TCP, 0)
+		if err == nil {
+			results, err = ask(uint16(results.Uint32()))
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return decodeExports(results)
+}
+
+func (v *Visit) callOverTCP(ctx context.Context, port uint16, program, version, procedure uint32, args ...uint32) (*xdr.Decoder, error) {
+	ctx, cancel := v.bounded(ctx)
+	defer cancel()
+	u := v.url
+	u.Port, u.TCP = port, true
+	transport, err := v.dial(ctx, u, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer transport.Close()
+	var r rpc.Request
+	v.caller.Null(&r) // for an XID
+	r.Begin(r.XID, program, version, procedure, nil)
+	for _, arg := range args {
+		r.Args.Uint32(arg)
+	}
+	if err := call3.Do(ctx, transport, &r); err != nil {
+		return nil, err
+	}
+	return r.Results()
+}
+
+// decodeExports reads the results of MOUNTPROC3_EXPORT (RFC 1813 section 5.2.5).
+func decodeExports(d *xdr.Decoder) (exports []export, _ error) {
+	const maxPath, maxName = 1024, 255
+	for d.Bool() {
+		e := export{path: d.String(maxPath)}
+		for d.Bool() {
+			e.clients = append(e.clients, d.String(maxName))
+		}
+		exports = append(exports, e)
+	}
+	if d.Err() != nil {
+		return nil, d.Err()
+	}
+	slices.SortStableFunc(exports, func(a, b export) int { return cmp.Compare(a.path, b.path) })
+	return exports, nil
+}

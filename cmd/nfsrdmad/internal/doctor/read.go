@@ -1,0 +1,215 @@
+package doctor
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+)
+
+const (
+	// The search for a file makes so many calls, and keeps so many of what it finds.
+	searchCalls, mostCandidates = 16, 32
+	listSize                    = 32 << 10
+	// inlineRead fits the smallest inline threshold, with the headers.
+	inlineRead = 256
+)
+
+var errWrongData = errors.New("the data that came is not the file's")
+
+type candidate struct {
+	path   string
+	handle call3.Handle
+	size   uint64
+}
+
+// checkRead is the first check in which the server writes into this host's memory,
+// and the first with full-sized packets.
+func (v *Visit) checkRead(ctx context.Context) Finding {
+	var r rpc.Request
+	v.caller.FSInfo(&r, v.root)
+	sizes, err := call(ctx, v, &r, call3.DecodeFSInfo)
+	if err != nil {
+		return outcome(Failure, "NFS does not take the handle that MOUNT gave: %s", v.explain(err)).fix(
+			"# check that port= and mountport= belong to the same server", v.serverLogFix())
+	}
+	files, err := v.search(ctx)
+	if err != nil {
+		return v.transferFailure("a listing", err)
+	}
+	for _, file := range files {
+		data, err := v.readByChunk(ctx, file.handle, int(min(file.size, uint64(sizes.Read))))
+		if err != nil && !unreadable(err) {
+			return v.transferFailure("a READ of "+printable(file.path), err)
+		}
+		if len(data) > 0 {
+			return outcome(OK, "%d bytes of %s came %s", len(data), printable(file.path), v.way())
+		}
+	}
+	return v.readOwnFile(ctx, min(sizes.Read, sizes.Write))
+}
+
+func (v *Visit) way() string {
+	if v.url.TCP {
+		return "over TCP, which has no chunks"
+	}
+	return "in a Write chunk"
+}
+
+// unreadable is true of an error that concerns one file, and not the connection.
+func unreadable(err error) bool {
+	return slices.ContainsFunc([]error{syscall.EACCES, syscall.EPERM, syscall.ENOENT, syscall.ESTALE}, func(target error) bool { return errors.Is(err, target) })
+}
+
+func (v *Visit) transferFailure(what string, err error) Finding {
+	f := outcome(Failure, "%s failed: %s", what, v.explain(err))
+	if timedOut(err) || errors.Is(err, rpc.ErrConnectionLost) {
+		f = f.fix(fmt.Sprintf("ip link set %s mtu 1500  # if only large packets get lost: both ends and the switches must agree", cmp.Or(v.Netdev, "INTERFACE")))
+	}
+	return f.fix(v.serverLogFix())
+}
+
+// search returns some regular files near the root, the largest first.
+func (v *Visit) search(ctx context.Context) (files []candidate, _ error) {
+	ctx, cancel := v.bounded(ctx)
+	defer cancel()
+	directories := []candidate{{path: v.url.Path, handle: v.root}}
+	var r rpc.Request
+	var at call3.Cursor
+	for range searchCalls {
+		dir := directories[0]
+		v.caller.ReadDirPlus(&r, dir.handle, at, listSize)
+		err := v.do(ctx, &r)
+		if err == nil {
+			err = call3.DecodeReadDirPlus(&r, &at, func(name []byte, file call3.Entry) {
+				found := candidate{path.Join(dir.path, string(name)), file.Handle, file.Attr.Size}
+				switch {
+				case file.Handle == "" || string(name) == "." || string(name) == "..":
+				case file.Attr.Type == fs.Directory:
+					directories = append(directories, found)
+				case file.Attr.Type == fs.Regular && file.Attr.Size > 0:
+					files = append(files, found)
+				}
+			})
+		}
+		// A server may be set not to offer READDIRPLUS.
+		if err != nil && !unreadable(err) && !errors.Is(err, syscall.EOPNOTSUPP) {
+			return nil, err
+		}
+		if err != nil || at.EOF {
+			directories, at = directories[1:], call3.Cursor{}
+		}
+		if len(directories) == 0 || len(files) >= mostCandidates {
+			break
+		}
+	}
+	slices.SortStableFunc(files, func(a, b candidate) int { return cmp.Compare(b.size, a.size) })
+	return files[:min(len(files), mostCandidates)], nil
+}
+
+func (v *Visit) read(ctx context.Context, file call3.Handle, size int, shape rpc.Shape) ([]byte, error) {
+	r, data := rpc.Request{Shape: shape}, make([]byte, size)
+	v.caller.Read(&r, file, 0, data)
+	if err := v.do(ctx, &r); err != nil {
+		return nil, err
+	}
+	n, _, err := call3.DecodeRead(&r)
+	return data[:n], err
+}
+
+// readByChunk holds the data against the file's start as it comes inline. It reads
+// that before and after, since the file may be changing.
+func (v *Visit) readByChunk(ctx context.Context, file call3.Handle, size int) ([]byte, error) {
+	before, err := v.read(ctx, file, min(size, inlineRead), rpc.ShapeInline)
+	if err != nil {
+		return nil, err
+	}
+	data, err := v.read(ctx, file, size, rpc.ShapeDataChunk)
+	if err != nil {
+		return nil, err
+	}
+	after, err := v.read(ctx, file, min(size, inlineRead), rpc.ShapeInline)
+	if err == nil && bytes.Equal(before, after) && !bytes.HasPrefix(data, before) {
+		err = errWrongData
+	}
+	return data, err
+}
+
+func (v *Visit) readOwnFile(ctx context.Context, size int) Finding {
+	name := ".nfsrdmad-doctor-" + strings.ToLower(rand.Text()[:12])
+	var r rpc.Request
+	v.caller.Create(&r, v.root, name, fs.NewFile{Type: fs.Regular, How: fs.Guarded, Attr: fs.SetAttr{Fields: fs.SetMode, Mode: 0o600}})
+	made, err := call(context.WithoutCancel(ctx), v, &r, call3.DecodeCreate)
+	if refused := err != nil && r.Err == nil && !errors.Is(err, rpc.ErrBadReply); refused {
+		return outcome(Skipped, "not tried: no file with data can be read near %s, and none can be made there (%v)", v.url.Path, err)
+	}
+	if err == nil {
+		size, err = v.writeAndRead(ctx, made.Handle, name, size)
+	}
+	f := outcome(OK, "%d bytes of a temporary file came %s", size, v.way())
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		f = outcome(Skipped, "not tried: no file with data can be read near %s, and there is no room for one", v.url.Path)
+	} else if err != nil {
+		f = v.transferFailure("writing and reading a temporary file", err)
+	}
+	if err := v.remove(context.WithoutCancel(ctx), name); err != nil {
+		left := path.Join(v.url.Path, name)
+		v.leftBehind = fmt.Errorf("(%s could not be removed: %s)", left, v.explain(err))
+		f.Status, f.Text = Failure, fmt.Sprint(f.Text, " ", v.leftBehind)
+		f = f.fix("rm " + shellWord(left) + "  # on the server")
+	}
+	return f
+}
+
+func (v *Visit) writeAndRead(ctx context.Context, file call3.Handle, name string, size int) (int, error) {
+	var r rpc.Request
+	if file == "" {
+		v.caller.Lookup(&r, v.root, name)
+		found, err := call(ctx, v, &r, call3.DecodeLookup)
+		if err != nil {
+			return 0, err
+		}
+		file = found.Handle
+	}
+	want := make([]byte, size)
+	rand.Read(want)
+	v.caller.Write(&r, file, 0, want, call3.Unstable)
+	written, err := call(ctx, v, &r, call3.DecodeWrite)
+	if err != nil {
+		return 0, err
+	}
+	got, err := v.read(ctx, file, written.Count, rpc.ShapeDataChunk)
+	if err == nil && (len(got) == 0 || !bytes.HasPrefix(want, got)) {
+		err = errWrongData
+	}
+	return len(got), err
+}
+
+// remove uses a new connection, since a failure may have ended the first.
+func (v *Visit) remove(ctx context.Context, name string) error {
+	transport, err := v.dial(ctx, v.url, v.provider)
+	if err != nil {
+		return err
+	}
+	v.transport.Close()
+	v.transport = transport
+	var r rpc.Request
+	v.caller.Remove(&r, v.root, name)
+	if err = v.do(ctx, &r); err == nil {
+		err = call3.DecodeStatus(&r)
+	}
+	if errors.Is(err, syscall.ENOENT) {
+		return nil
+	}
+	return err
+}
