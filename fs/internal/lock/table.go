@@ -106,6 +106,27 @@ func (t *Table) Held(r Request) (parts []fs.Lock) {
 	return parts
 }
 
+// Restore takes back a lock, and leaves its owner the parts that Held returned before it,
+// without letting go of those in between. An owner that has been released gets nothing.
+func (t *Table) Restore(r Request, parts []fs.Lock) {
+	f := t.enter(r.File)
+	defer t.leave(f)
+	if f.held[r.Owner] == nil {
+		return
+	}
+	for _, had := range parts {
+		if had.First > r.First {
+			f.unlock(r.Owner, r.First, had.First-1)
+		}
+		f.lock(new(fs.Caller), Request{r.File, r.Owner, had})
+		if had.Last == r.Last {
+			return
+		}
+		r.First = had.Last + 1
+	}
+	f.unlock(r.Owner, r.First, r.Last)
+}
+
 // Busy reports whether a client holds or awaits any lock.
 func (t *Table) Busy(client any) bool {
 	t.mu.Lock()

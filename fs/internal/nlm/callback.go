@@ -63,7 +63,7 @@ func (r *request) grant(h *host) {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		if unwanted && !g.overtaken && g.ctx.Err() == nil {
-			g.undo()
+			s.Locks.Restore(r.wanted, g.before)
 		}
 		h.endGrant(g)
 	})
@@ -136,24 +136,6 @@ func (g *grant) send(h *host, call portmap.Call) (status, error) {
 	}
 	results.Opaque(maxObject)
 	return status(results.Uint32()), results.Err()
-}
-
-// undo gives the owner what it had before, without letting go of that in between.
-func (g *grant) undo() {
-	locks, rest := g.server.Locks, g.wanted
-	for _, had := range g.before {
-		part := rest
-		if part.Last = had.First - 1; had.First > rest.First {
-			locks.Unlock(part)
-		}
-		part.Lock = had
-		locks.Lock(new(fs.Caller), part)
-		if had.Last == rest.Last {
-			return
-		}
-		rest.First = had.Last + 1
-	}
-	locks.Unlock(rest)
 }
 
 func (s *Server) grantedResult(call *rpc.Call) rpc.Status {
