@@ -64,7 +64,8 @@ func (b serveBinary) command(t *testing.T, args ...string) *serveProcess {
 	return p
 }
 
-// start returns once the server has printed its mount commands.
+// start returns once the server has printed its mount commands, of which those for
+// NFSv3 come last.
 func (p *serveProcess) start(t *testing.T, mounts int) *serveProcess {
 	t.Helper()
 	stdout, err := p.StdoutPipe()
@@ -79,7 +80,7 @@ func (p *serveProcess) start(t *testing.T, mounts int) *serveProcess {
 		if !lines.Scan() {
 			t.Fatalf("%v after printing %q: %s", p.Wait(), p.banner, &p.stderr)
 		}
-		if p.banner += lines.Text() + "\n"; strings.HasSuffix(lines.Text(), " /mnt") {
+		if p.banner += lines.Text() + "\n"; strings.Contains(lines.Text(), "mount -t nfs -o vers=3,") {
 			mounts--
 		}
 	}

@@ -10,9 +10,6 @@ func (c *compound) exchangeID(op *args.Op) wire4.Status {
 	const known = wire4.ExchangeMovedRefer | wire4.ExchangeMovedMigr | wire4.ExchangeBindPrincipal |
 		wire4.ExchangePNFSMask | wire4.ExchangeUpdate
 	flags := op.Flags
-	if c.args.Minor >= 2 {
-		flags &^= wire4.ExchangeFenceOps
-	}
 	switch {
 	case flags&^known != 0, len(op.Owner) == 0, op.Kind == wire4.ProtectMachine: // that needs RPCSEC_GSS
 		return wire4.ErrInval

@@ -43,7 +43,6 @@ const (
 const (
 	ExchangeMovedRefer    = 0x1
 	ExchangeMovedMigr     = 0x2
-	ExchangeFenceOps      = 0x4
 	ExchangeBindPrincipal = 0x100
 	ExchangeNonPNFS       = 0x10000
 	ExchangePNFSMask      = 0x70000
