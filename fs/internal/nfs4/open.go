@@ -178,7 +178,9 @@ func (o *opening) grant() wire4.Status {
 	var unhold func()
 	if holder, ok := o.backend().(fs.Holder); ok {
 		var errno fs.Errno
-		if unhold, errno = holder.Hold(o.caller(), o.current.ID); errno != 0 && errno != syscall.EOPNOTSUPP {
+		// Out of descriptors, the file is open all the same, and only fails to outlive
+		// its last name. To refuse would let one client keep all others from opening.
+		if unhold, errno = holder.Hold(o.caller(), o.current.ID); errno != 0 && errno != syscall.EMFILE && errno != syscall.EOPNOTSUPP {
 			return o.status(errno)
 		}
 	}

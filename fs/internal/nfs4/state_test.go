@@ -4,11 +4,13 @@ import (
 	"math"
 	"os"
 	"slices"
+	"syscall"
 	"testing"
 	"testing/synctest"
 
 	v4 "github.com/buildbarn/go-xdr/pkg/protocols/nfsv4"
 
+	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/calltest"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/export"
 	"github.com/nfsrdmad/nfsrdmad/fs/local"
@@ -123,6 +125,15 @@ func TestOpenFileOutlivesItsName(t *testing.T) {
 	c.do(v4.NFS4ERR_STALE, f.put, closeFile(f.id), getAttr(v4.FATTR4_SIZE))
 	names, err := os.ReadDir(dir)
 	same(t, "the directory is empty", err == nil && len(names) == 0, true)
+}
+
+type fullHolder struct{ fs.Backend }
+
+func (fullHolder) Hold(*fs.Caller, fs.ID) (func(), fs.Errno) { return nil, syscall.EMFILE }
+
+func TestOpenNeedsNoDescriptor(t *testing.T) {
+	c := newFixture(t, calltest.Export(t, "/", fullHolder{memory(t)}, "no_root_squash")).client("a")
+	c.ok(putRoot, open("o", "f", readWrite, denyNone, unchecked), write(current, "x"), closeFile(current))
 }
 
 func TestLocks(t *testing.T) {
