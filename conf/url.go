@@ -30,10 +30,12 @@ type URL struct {
 	Port uint16
 	// MountPort is the TCP port of MOUNT; 0 means that it has to be found.
 	MountPort uint16
+	// V41 says that the version is NFSv4.1, which has no use for MOUNT, and not NFSv3.
+	V41 bool
 }
 
-// ParseURL reads nfs://HOST/PATH?proto=rdma|tcp&port=N&mountport=N&vers=3. The
-// default is RDMA on port 20049; with proto=tcp the default port is 2049.
+// ParseURL reads nfs://HOST/PATH?proto=rdma|tcp&port=N&mountport=N&vers=3|4.1. The
+// default is NFSv3 over RDMA on port 20049; with proto=tcp the default port is 2049.
 // HOST:PORT is another way to give the port.
 func ParseURL(text string) (URL, error) {
 	u, err := parseURL(text)
@@ -97,8 +99,8 @@ func (u *URL) set(name, value string) (err error) {
 	case "mountport":
 		u.MountPort, err = parseURLPort(name, value)
 	case "vers":
-		if value != "3" {
-			return fmt.Errorf("the client does not speak version %q; use vers=3", value)
+		if u.V41 = value == "4.1"; !u.V41 && value != "3" {
+			return fmt.Errorf("the client does not speak version %q; use vers=3 or vers=4.1", value)
 		}
 	case "provider":
 		return errors.New("the provider is not part of a URL; commands take --provider")
@@ -137,6 +139,9 @@ func (u URL) String() string {
 	}
 	if u.MountPort != 0 {
 		query = append(query, fmt.Sprint("mountport=", u.MountPort))
+	}
+	if u.V41 {
+		query = append(query, "vers=4.1")
 	}
 	host := u.Host
 	if strings.Contains(host, ":") {

@@ -9,6 +9,7 @@ var goodURLs = map[string]URL{
 	"nfs://h":                          {Host: "h", Path: "/", Port: 20049},
 	"NFS://h/a//b/../c/":               {Host: "h", Path: "/a/c", Port: 20049},
 	"nfs://h/a?proto=tcp":              {Host: "h", Path: "/a", TCP: true, Port: 2049},
+	"nfs://h:7/a?vers=4.1":             {Host: "h", Path: "/a", Port: 7, V41: true},
 	"nfs://h:7/a?proto=rdma&vers=3":    {Host: "h", Path: "/a", Port: 7},
 	"nfs://[::1]/a?port=1&mountport=2": {Host: "::1", Path: "/a", Port: 1, MountPort: 2},
 	"nfs://[fe80::1%25eth0]:9/a":       {Host: "fe80::1%eth0", Path: "/a", Port: 9},

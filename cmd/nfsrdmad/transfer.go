@@ -26,7 +26,8 @@ import (
 )
 
 const transferURLHelp = "\n\nA URL is nfs://HOST/PATH, for RDMA on port 20049. Add ?proto=tcp for TCP, and port=\n" +
-	"and mountport= for other ports, as in 'nfs://HOST/PATH?port=30049&mountport=3049'."
+	"and mountport= for other ports, as in 'nfs://HOST/PATH?port=30049&mountport=3049'.\n" +
+	"The version is NFSv3, or NFSv4.1 with vers=4.1."
 
 // transferFlags are those that ls, get and put share.
 type transferFlags struct {
@@ -82,9 +83,7 @@ func (f *transferFlags) open(ctx context.Context, url string, notes io.Writer) (
 	if err != nil {
 		return nil, err
 	}
-	listing, cancel := context.WithTimeout(ctx, f.timeout)
-	defer cancel()
-	export, err := call3.NewCaller(nil).FindExport(listing, u)
+	export, err := f.findExport(ctx, u)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return nil, fmt.Errorf("the server did not answer in %v: %w", f.timeout, err)
 	} else if err != nil {
@@ -108,6 +107,16 @@ func (f *transferFlags) open(ctx context.Context, url string, notes io.Writer) (
 		}
 	}
 	return nil, err
+}
+
+// findExport gives "/" for NFSv4, in which all exports are one tree.
+func (f *transferFlags) findExport(ctx context.Context, u conf.URL) (string, error) {
+	if u.V41 {
+		return "/", nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, f.timeout)
+	defer cancel()
+	return call3.NewCaller(nil).FindExport(ctx, u)
 }
 
 func mountRefused(err error) bool {

@@ -8,8 +8,6 @@ import (
 	"syscall"
 
 	nfs "github.com/nfsrdmad/nfsrdmad/fs"
-	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
-	"github.com/nfsrdmad/nfsrdmad/rpc"
 )
 
 // Mkdir makes a directory with perm, less the umask that the process had at Dial.
@@ -55,7 +53,7 @@ func (c *Client) makeNew(name string, file nfs.NewFile) error {
 		return syscall.EEXIST
 	}
 	if at.vacant(err) {
-		_, err = c.create(at, file)
+		err = c.version.create(c.ctx, at, file)
 	}
 	return err
 }
@@ -74,11 +72,7 @@ func (c *Client) Remove(name string) error {
 	if err != nil {
 		return pathError("remove", name, err)
 	}
-	remove := c.caller.Remove
-	if at.Attr.Type == nfs.Directory {
-		remove = c.caller.Rmdir
-	}
-	resent, err := c.link.call(c.ctx, func(r *rpc.Request) { remove(r, at.dir, at.name) }, call3.DecodeStatus)
+	resent, err := c.version.remove(c.ctx, at)
 	if resent && errors.Is(err, fs.ErrNotExist) {
 		return nil // it was there before the first sending
 	}
@@ -95,12 +89,10 @@ func (c *Client) Rename(oldname, newname string) error {
 	if err != nil && !to.vacant(err) {
 		return pathError("rename", newname, err)
 	}
-	resent, err := c.link.call(c.ctx, func(r *rpc.Request) {
-		c.caller.Rename(r, from.dir, from.name, to.dir, to.name)
-	}, call3.DecodeStatus)
+	resent, err := c.version.rename(c.ctx, from, to)
 	if resent && errors.Is(err, fs.ErrNotExist) {
 		// A server that has restarted does not know that the first sending worked.
-		if moved, lookupErr := c.lookup(to.dir, to.name); lookupErr == nil && moved.Attr.FileID == from.Attr.FileID {
+		if moved, lookupErr := c.version.lookup(c.ctx, to.dir, to.name); lookupErr == nil && moved.Attr.FileID == from.Attr.FileID {
 			return nil
 		}
 	}
@@ -123,7 +115,7 @@ func (c *Client) Truncate(name string, size int64) error {
 func (c *Client) change(op, name string, attr nfs.SetAttr) error {
 	found, err := c.walk(name, followLast)
 	if err == nil {
-		err = c.setAttr(found.Handle, attr)
+		err = c.version.setAttr(c.ctx, &remote{handle: found.Handle}, attr)
 	}
 	return pathError(op, name, err)
 }

@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -13,6 +12,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/conf"
 	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire3"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire4"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/rpc/xprtrdma"
 	"github.com/nfsrdmad/nfsrdmad/rw/qp"
@@ -39,9 +39,9 @@ type Client struct {
 
 // A mount is what a client shares with its copies and its files.
 type mount struct {
-	link   *link
-	caller *call3.Caller
-	root   call3.Handle
+	link    *link
+	version version
+	root    call3.Handle
 	// rootPath is the server's name for root.
 	rootPath string
 	sizes    call3.Sizes
@@ -63,45 +63,39 @@ func Dial(ctx context.Context, url string, options Options) (*Client, error) {
 	}
 	timeout := cmp.Or(options.Timeout, defaultTimeout)
 	m := &mount{
-		caller: call3.NewCaller(options.Credential), umask: processUmask(),
+		umask:        processUmask(),
 		maxWholeFile: 2 << 30, maxListing: 1 << 30,
 		link: newLink(timeout, func(ctx context.Context) (rpc.Transport, error) {
 			return call3.Dial(ctx, u, options.Provider, xprtrdma.Options{})
 		}),
 	}
-	if err := (&Client{ctx, m}).attach(u); err != nil {
-		m.link.close()
+	if u.V41 {
+		m.version = newVersion4(m.link, options.Credential)
+	} else {
+		m.version = &version3{link: m.link, caller: call3.NewCaller(options.Credential)}
+	}
+	c := &Client{ctx, m}
+	if err := m.version.attach(c, u); err != nil {
+		c.Close()
 		return nil, err
 	}
 	return &Client{context.Background(), m}, nil
 }
 
-func (c *Client) attach(u conf.URL) error {
-	if err := c.mountAtOrAbove(u); err != nil {
-		if c.ctx.Err() == nil && errors.Is(err, context.DeadlineExceeded) {
-			return fmt.Errorf("%w: %w", &timeoutError{limit: c.link.timeout}, err)
-		}
-		return err
-	}
-	err := c.greet(u)
-	if err != nil {
-		return err
-	}
-	if c.sizes, err = c.fsInfo(); err != nil {
-		return pathError("mount", u.Path, err)
-	}
-	if below, _ := relativeTo(c.rootPath, u.Path); below != "" {
+// descend moves the root down to path.
+func (c *Client) descend(path string) error {
+	if below, _ := relativeTo(c.rootPath, path); below != "" {
 		found, err := c.walk(below, followLast)
 		if err != nil {
-			return pathError("mount", u.Path, err)
+			return pathError("mount", path, err)
 		}
-		c.root, c.rootPath = found.Handle, u.Path
+		c.root, c.rootPath = found.Handle, path
 	}
 	return nil
 }
 
 // greet makes one call with no second try, so that a wrong port is an error at once.
-func (c *Client) greet(u conf.URL) error {
+func (c *Client) greet(u conf.URL, service string, null func(*rpc.Request)) error {
 	conn, err := c.link.connection(c.ctx, nil)
 	if err != nil {
 		return err
@@ -109,7 +103,7 @@ func (c *Client) greet(u conf.URL) error {
 	ctx, cancel := context.WithTimeout(c.ctx, c.link.timeout)
 	defer cancel()
 	var r rpc.Request
-	c.caller.Null(&r)
+	null(&r)
 	if err = call3.Do(ctx, conn.transport, &r); err == nil {
 		err = call3.DecodeNull(&r)
 	}
@@ -122,26 +116,7 @@ func (c *Client) greet(u conf.URL) error {
 	if u.TCP {
 		err = fmt.Errorf("%w; check port=, and leave out proto=tcp if it is an RDMA port", err)
 	}
-	return fmt.Errorf("no NFSv3 service at %s: %w", u.Address(), err)
-}
-
-// mountAtOrAbove settles for the export when the server will not mount the path
-// itself, as many will not for a file, a subdirectory or a symbolic link.
-func (c *Client) mountAtOrAbove(u conf.URL) (err error) {
-	ctx, cancel := context.WithTimeout(c.ctx, c.link.timeout)
-	defer cancel()
-	c.rootPath = u.Path
-	c.root, err = c.caller.Mount(ctx, u)
-	if _, refused := errors.AsType[wire3.Status](err); !refused {
-		return err
-	}
-	export, listErr := c.caller.FindExport(ctx, u)
-	if listErr != nil || export == "" || export == u.Path {
-		return err
-	}
-	u.Path, c.rootPath = export, export
-	c.root, err = c.caller.Mount(ctx, u)
-	return err
+	return fmt.Errorf("no %s service at %s: %w", service, u.Address(), err)
 }
 
 // processUmask reads /proc, because umask(2) cannot ask without changing it.
@@ -162,8 +137,12 @@ func processUmask() fs.FileMode {
 func (c *Client) WithContext(ctx context.Context) *Client { return &Client{ctx, c.mount} }
 
 // Close disconnects. Operations of the client, its copies and its files, even those
-// under way, then fail with fs.ErrClosed.
-func (c *Client) Close() error { return c.link.close() }
+// under way, then fail with fs.ErrClosed. With NFSv4.1 it first closes the open
+// files and ends the session, for which it waits up to two seconds.
+func (c *Client) Close() error {
+	c.version.detach()
+	return c.link.close()
+}
 
 // pathError unwraps the statuses that POSIX has too, since os.IsNotExist and its
 // kin look no deeper than one PathError.
@@ -172,6 +151,9 @@ func pathError(op, name string, err error) error {
 		return nil
 	}
 	if status, ok := err.(wire3.Status); ok && status <= wire3.ErrRemote && wire3.StatusOf(status.Errno()) == status {
+		err = status.Errno()
+	}
+	if status, ok := err.(wire4.Status); ok && status <= wire4.ErrStale && wire4.StatusOf(status.Errno()) == status {
 		err = status.Errno()
 	}
 	if err == rpc.BadCredential || err == rpc.AuthTooWeak {

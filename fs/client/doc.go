@@ -1,6 +1,6 @@
-// Package client is an NFSv3 client over RDMA or TCP that needs no mount and no
-// privilege. A [Client] is an io/fs.FS, and has the methods of os.Root for making
-// changes. Clients and files are safe for concurrent use.
+// Package client is an NFSv3 and NFSv4.1 client over RDMA or TCP that needs no
+// mount and no privilege. A [Client] is an io/fs.FS, and has the methods of os.Root
+// for making changes. Clients and files are safe for concurrent use.
 //
 // # Names
 //
@@ -10,8 +10,20 @@
 // begin with it, gives an error that matches fs.ErrPermission.
 //
 // Nothing is cached: each component of a name costs a round trip, and each read
-// reaches the server. NFS has no open, so a lack of permission shows at the first
+// reaches the server. NFSv3 has no open, so a lack of permission shows at the first
 // read or write, and a file that is removed while open gives ESTALE.
+//
+// # NFSv4.1
+//
+// With vers=4.1 in the URL, the client looks the path up from the server's root,
+// and needs no MOUNT. It has one session of up to 64 slots, and takes no delegations
+// or locks. The server holds each regular [File] open until it is closed, and the
+// client renews its lease meanwhile. An owner that is not a number shows as 65534.
+//
+// After a lost connection a call is resent on its slot. After a lost session or a
+// restart, the client makes a new session, and reclaims its files or opens them
+// again. A call waits out the server's grace period, for up to two leases beyond
+// [Options.Timeout].
 //
 // # Writes
 //

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire3"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire4"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 )
 
@@ -70,7 +71,7 @@ func (l *link) call(ctx context.Context, fill func(*rpc.Request), decode func(*r
 		if err = x.deliver(); err != nil {
 			break
 		}
-		if err = decode(&x.r.Request); err != wire3.ErrJukebox {
+		if err = decode(&x.r.Request); !asksAgain(err) {
 			break
 		}
 		x.setback = err
@@ -82,6 +83,11 @@ func (l *link) call(ctx context.Context, fill func(*rpc.Request), decode func(*r
 		err = &timeoutError{l.timeout, x.setback}
 	}
 	return x.losses > 0, err
+}
+
+// asksAgain recognises the statuses with which a server wants the call once more.
+func asksAgain(err error) bool {
+	return err == wire3.ErrJukebox || err == wire4.ErrDelay || err == wire4.ErrRetryUncachedRep
 }
 
 func (x *exchange) pause(failures int) error {

@@ -10,13 +10,13 @@ import (
 	"syscall"
 
 	nfs "github.com/nfsrdmad/nfsrdmad/fs"
-	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
 )
 
 var errWriteAtAppending = errors.New("the file is open with O_APPEND")
 
-// A File is an open file or directory. It holds nothing on the server. Calls of
-// ReadAt and WriteAt run side by side; those that use the offset take turns.
+// A File is an open file or directory. With NFSv4.1 the server holds it open until
+// Close. Calls of ReadAt and WriteAt run side by side; those that use the offset
+// take turns.
 type File struct {
 	client *Client
 	*openFile
@@ -24,11 +24,11 @@ type File struct {
 
 // An openFile is what a File shares with its copies.
 type openFile struct {
-	name                        string
-	handle                      call3.Handle
-	opened                      nfs.Attr
-	readable, writable, appends bool
-	closed                      atomic.Bool
+	name string
+	remote
+	opened  nfs.Attr
+	appends bool
+	closed  atomic.Bool
 
 	// turn is a lock that a context can give up on. It guards all below.
 	turn    chan struct{}
@@ -47,7 +47,7 @@ func (f *File) Close() error {
 	if f.closed.Swap(true) {
 		return pathError("close", f.name, fs.ErrClosed)
 	}
-	return nil
+	return pathError("close", f.name, f.client.version.close(f.client.ctx, &f.remote))
 }
 
 // fail leaves io.EOF bare, as io.Reader demands.
@@ -91,7 +91,7 @@ func (f *File) Stat() (fs.FileInfo, error) {
 	if f.closed.Load() {
 		return nil, f.fail("stat", fs.ErrClosed)
 	}
-	attr, err := f.client.getAttr(f.handle)
+	attr, err := f.client.version.getAttr(f.client.ctx, f.handle)
 	if err != nil {
 		return nil, f.fail("stat", err)
 	}
@@ -99,7 +99,7 @@ func (f *File) Stat() (fs.FileInfo, error) {
 }
 
 func (f *File) size() (int64, error) {
-	attr, err := f.client.getAttr(f.handle)
+	attr, err := f.client.version.getAttr(f.client.ctx, f.handle)
 	return int64(min(attr.Size, math.MaxInt64)), err
 }
 
@@ -107,7 +107,7 @@ func (f *File) size() (int64, error) {
 func (f *File) Truncate(size int64) error {
 	err := f.checkIO(f.writable, size, 0)
 	if err == nil {
-		err = f.client.setAttr(f.handle, nfs.SetAttr{Fields: nfs.SetSize, Size: uint64(size)})
+		err = f.client.version.setAttr(f.client.ctx, &f.remote, nfs.SetAttr{Fields: nfs.SetSize, Size: uint64(size)})
 	}
 	return f.fail("truncate", err)
 }
@@ -116,7 +116,7 @@ func (f *File) Truncate(size int64) error {
 // lands in its part of p.
 func (f *File) ReadAt(p []byte, offset int64) (n int, err error) {
 	if err = f.checkIO(f.readable, offset, len(p)); err == nil {
-		n, err = f.client.read(f.handle, p, uint64(offset))
+		n, err = f.client.read(&f.remote, p, uint64(offset))
 	}
 	return n, f.fail("read", err)
 }
@@ -144,7 +144,7 @@ func (f *File) WriteAt(p []byte, offset int64) (n int, err error) {
 
 func (f *File) writeAt(p []byte, offset int64) (n int, err error) {
 	if err = f.checkIO(f.writable, offset, len(p)); err == nil {
-		n, err = f.client.write(f.handle, p, uint64(offset))
+		n, err = f.client.write(&f.remote, p, uint64(offset))
 	}
 	return n, f.fail("write", err)
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func TestSizes(t *testing.T) {
-	overBoth(t, func(t *testing.T, r *rig) {
+	overAll(t, func(t *testing.T, r *rig) {
 		for _, size := range []int{0, 1, 3, 4095, 4097, 1<<20 - 1, 1 << 20, 1<<20 + 1, 17<<20 + 3} {
 			data := noise(size)
 			check(t, r.WriteFile("file", data, 0o644))
@@ -22,7 +22,7 @@ func TestSizes(t *testing.T) {
 }
 
 func TestOffsets(t *testing.T) {
-	overBoth(t, func(t *testing.T, r *rig) {
+	overAll(t, func(t *testing.T, r *rig) {
 		const far = 5<<30 + 1
 		f, err := r.Create("file")
 		check(t, err)
@@ -46,44 +46,46 @@ func TestOffsets(t *testing.T) {
 }
 
 func TestCopy(t *testing.T) {
-	r := newRig(t, "rdma", passBytes)
-	data, broken := noise(2*streamBuffer+7), errors.New("broken")
-	f, err := r.Create("file")
-	check(t, err)
-	if n, err := f.ReadFrom(io.MultiReader(bytes.NewReader(data), iotest.ErrReader(broken))); n != int64(len(data)) || err != broken {
-		t.Fatalf("ReadFrom = %d, %v", n, err)
-	}
-	check(t, errorOf(f.Seek(3, io.SeekStart)))
-	var got bytes.Buffer
-	if n, err := io.Copy(&got, f); err != nil || n != int64(got.Len()) || !bytes.Equal(got.Bytes(), data[3:]) {
-		t.Fatalf("WriteTo = %d, %v", n, err)
-	}
-	check(t, errorOf(f.Seek(0, io.SeekStart)))
-	out, in := io.Pipe()
-	out.CloseWithError(broken)
-	if n, err := f.WriteTo(in); n != 0 || err != broken {
-		t.Errorf("WriteTo a broken pipe = %d, %v", n, err)
-	}
+	eachVersion(t, "rdma", func(t *testing.T, r *rig) {
+		data, broken := noise(2*streamBuffer+7), errors.New("broken")
+		f, err := r.Create("file")
+		check(t, err)
+		if n, err := f.ReadFrom(io.MultiReader(bytes.NewReader(data), iotest.ErrReader(broken))); n != int64(len(data)) || err != broken {
+			t.Fatalf("ReadFrom = %d, %v", n, err)
+		}
+		check(t, errorOf(f.Seek(3, io.SeekStart)))
+		var got bytes.Buffer
+		if n, err := io.Copy(&got, f); err != nil || n != int64(got.Len()) || !bytes.Equal(got.Bytes(), data[3:]) {
+			t.Fatalf("WriteTo = %d, %v", n, err)
+		}
+		check(t, errorOf(f.Seek(0, io.SeekStart)))
+		out, in := io.Pipe()
+		out.CloseWithError(broken)
+		if n, err := f.WriteTo(in); n != 0 || err != broken {
+			t.Errorf("WriteTo a broken pipe = %d, %v", n, err)
+		}
+	})
 }
 
 func TestReadFromWritesWhileItsSourceWaits(t *testing.T) {
-	r := newRig(t, "tcp", passBytes)
-	f, err := r.Create("log")
-	check(t, err)
-	out, in := io.Pipe()
-	written, release := r.holdAt("write", 1)
-	go func() {
-		io.WriteString(in, "a line")
-		<-written
-		release()
-		in.Close()
-	}()
-	check(t, errorOf(f.ReadFrom(out)))
-	wantContent(t, r.Client, "log", []byte("a line"))
+	eachVersion(t, "tcp", func(t *testing.T, r *rig) {
+		f, err := r.Create("log")
+		check(t, err)
+		out, in := io.Pipe()
+		written, release := r.holdAt("write", 1)
+		go func() {
+			io.WriteString(in, "a line")
+			<-written
+			release()
+			in.Close()
+		}()
+		check(t, errorOf(f.ReadFrom(out)))
+		wantContent(t, r.Client, "log", []byte("a line"))
+	})
 }
 
 func TestConcurrentUseWhileConnectionsBreak(t *testing.T) {
-	overBoth(t, func(t *testing.T, r *rig) {
+	overAll(t, func(t *testing.T, r *rig) {
 		shared, err := r.Create("shared")
 		check(t, err)
 		const workers, part = 8, 1<<20 + 11

@@ -49,7 +49,7 @@ func (c *Client) ReadLink(name string) (target string, err error) {
 		err = syscall.EINVAL
 	}
 	if err == nil {
-		target, err = c.readLink(found.Handle)
+		target, err = c.version.readLink(c.ctx, found.Handle)
 	}
 	return target, pathError("readlink", name, err)
 }
@@ -61,6 +61,7 @@ func (c *Client) ReadDir(name string) ([]fs.DirEntry, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer dir.Close()
 	entries, err := dir.ReadDir(-1)
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	// A name that is removed and made again during the listing can come twice.
@@ -75,6 +76,7 @@ func (c *Client) ReadFile(name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer f.Close()
 	var data []byte
 	for size := int(min(f.opened.Size, uint64(c.maxWholeFile)+1)); max(size, len(data)) <= c.maxWholeFile; {
 		room := min(max(onTrust, growth*len(data)), c.maxWholeFile+1-len(data))

@@ -18,7 +18,7 @@ type link struct {
 	// life ends when the link is closed.
 	life context.Context
 	end  context.CancelFunc
-	// background counts the goroutines that dial and that close.
+	// background counts the goroutines that close waits for.
 	background sync.WaitGroup
 
 	mu      sync.Mutex // guards all below
@@ -66,6 +66,27 @@ func (l *link) await(ctx context.Context, expired <-chan struct{}, ready <-chan 
 		return errExpired
 	}
 	return nil
+}
+
+// lock takes a lock that is a channel with room for one, unless ctx or the link ends first.
+func (l *link) lock(ctx context.Context, lock chan<- struct{}) error {
+	select {
+	case lock <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-l.life.Done():
+		return fs.ErrClosed
+	}
+}
+
+// inBackground starts work that ends when the link does, unless that has happened.
+func (l *link) inBackground(work func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.life.Err() == nil {
+		l.background.Go(work)
+	}
 }
 
 // connection returns the current connection, or the outcome of one attempt to make one.

@@ -98,17 +98,10 @@ func (f *File) nextPage() error {
 
 func (f *File) fetchPage() (page []*fileInfo, next call3.Cursor, err error) {
 	c, l := f.client, &f.listing
-	// Attributes make an entry several times as long as the one that the preferred size is for.
-	size := min(max(c.sizes.ReadDir, min(c.sizes.Read, 64<<10)), maxPage)
-	add := func(name []byte, file call3.Entry) { page = append(page, &fileInfo{string(name), file.Attr}) }
-	fill, decode := c.caller.ReadDirPlus, func(r *rpc.Request) error { return call3.DecodeReadDirPlus(r, &next, add) }
-	if l.plain {
-		fill, decode = c.caller.ReadDir, func(r *rpc.Request) error {
-			return call3.DecodeReadDir(r, &next, func(name []byte) { add(name, call3.Entry{}) })
-		}
-	}
 	next = l.at
-	_, err = c.link.call(c.ctx, func(r *rpc.Request) { fill(r, f.handle, l.at, size) }, decode)
+	err = c.version.list(c.ctx, f.handle, &next, !l.plain, func(name []byte, file call3.Entry) {
+		page = append(page, &fileInfo{string(name), file.Attr})
+	})
 	return slices.DeleteFunc(page, func(i *fileInfo) bool { return i.name == "." || i.name == ".." }), next, err
 }
 
@@ -118,14 +111,14 @@ func (f *File) describe(info *fileInfo) (fs.DirEntry, error) {
 	if info.attr.Valid {
 		return fs.FileInfoToDirEntry(info), nil
 	}
-	found, err := f.client.lookup(f.handle, info.name)
-	switch _, refused := err.(wire3.Status); {
+	found, err := f.client.version.lookup(f.client.ctx, f.handle, info.name)
+	switch {
 	case err == nil:
 		info.attr = found.Attr
 		return fs.FileInfoToDirEntry(info), nil
-	case err == wire3.ErrNoEnt:
+	case isRefusal(err) && errors.Is(err, fs.ErrNotExist):
 		return nil, nil
-	case refused:
+	case isRefusal(err):
 		return &opaqueEntry{info.name, pathError("lstat", path.Join(f.name, info.name), err)}, nil
 	}
 	return nil, err

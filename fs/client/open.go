@@ -1,13 +1,13 @@
 package client
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"syscall"
 
 	nfs "github.com/nfsrdmad/nfsrdmad/fs"
-	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
 )
 
 // Create makes or empties a file, and opens it for reading and writing.
@@ -18,10 +18,11 @@ func (c *Client) Create(name string) (*File, error) {
 // WriteFile makes or empties a file, and writes data to it.
 func (c *Client) WriteFile(name string, data []byte, perm fs.FileMode) error {
 	f, err := c.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, perm)
-	if err == nil {
-		_, err = f.Write(data)
+	if err != nil {
+		return err
 	}
-	return err
+	_, err = f.Write(data)
+	return cmp.Or(err, f.Close())
 }
 
 // OpenFile is like os.OpenFile. A new file gets perm, less the umask that the process
@@ -31,11 +32,11 @@ func (c *Client) OpenFile(name string, flag int, perm fs.FileMode) (*File, error
 	access := flag & syscall.O_ACCMODE
 	f := &openFile{
 		name: name, appends: flag&os.O_APPEND != 0,
-		readable: access != os.O_WRONLY, writable: access != os.O_RDONLY,
-		turn: make(chan struct{}, 1),
+		remote: remote{readable: access != os.O_WRONLY, writable: access != os.O_RDONLY},
+		turn:   make(chan struct{}, 1),
 	}
-	found, made, err := c.findOrCreate(name, flag, perm)
-	switch kind := found.Attr.Type; {
+	attr, made, err := c.findOrCreate(&f.remote, name, flag, perm)
+	switch kind := attr.Type; {
 	case err != nil:
 	case kind == nfs.Symlink:
 		err = syscall.ELOOP
@@ -43,17 +44,22 @@ func (c *Client) OpenFile(name string, flag int, perm fs.FileMode) (*File, error
 		err = syscall.EISDIR
 	case kind != nfs.Directory && flag&syscall.O_DIRECTORY != 0:
 		err = syscall.ENOTDIR
-	case flag&os.O_TRUNC != 0 && !made:
-		err = c.setAttr(found.Handle, nfs.SetAttr{Fields: nfs.SetSize})
+	case kind == nfs.Regular && !made:
+		err = c.version.open(c.ctx, &f.remote)
+	}
+	if err == nil && flag&os.O_TRUNC != 0 && !made {
+		err = c.version.setAttr(c.ctx, &f.remote, nfs.SetAttr{Fields: nfs.SetSize})
 	}
 	if err != nil {
+		_ = c.version.close(c.ctx, &f.remote) // the first error is the one to report
 		return nil, pathError("open", name, err)
 	}
-	f.handle, f.opened = found.Handle, found.Attr
+	f.opened = attr
 	return &File{c, f}, nil
 }
 
-func (c *Client) findOrCreate(name string, flag int, perm fs.FileMode) (file call3.Entry, made bool, err error) {
+// findOrCreate sets the handle of f. A file that it has made is open.
+func (c *Client) findOrCreate(f *remote, name string, flag int, perm fs.FileMode) (attr nfs.Attr, made bool, err error) {
 	// Each further round needs another client to make the name and remove it again.
 	const rounds = 8
 	creates := flag&os.O_CREATE != 0
@@ -65,15 +71,13 @@ func (c *Client) findOrCreate(name string, flag int, perm fs.FileMode) (file cal
 			err = syscall.EEXIST
 		}
 		if !creates || !at.vacant(err) {
-			return at.Entry, false, err
+			f.handle = at.Handle
+			return at.Attr, false, err
 		}
-		file, err = c.create(at, nfs.NewFile{Type: nfs.Regular, How: nfs.Guarded, Attr: modeAttr(perm &^ c.umask)})
-		if err == nil && (file.Handle == "" || !file.Attr.Valid) {
-			file, err = c.lookup(at.dir, at.name)
-		}
+		attr, err = c.version.openNew(c.ctx, f, at, modeAttr(perm&^c.umask))
 		if exclusive || !errors.Is(err, fs.ErrExist) {
 			break
 		}
 	}
-	return file, true, err
+	return attr, true, err
 }

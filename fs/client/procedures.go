@@ -1,54 +1,77 @@
 package client
 
 import (
+	"context"
+
+	"github.com/nfsrdmad/nfsrdmad/conf"
 	nfs "github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire3"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire4"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 )
 
 // maxPath is the longest name, and the longest target of a link.
 const maxPath = 4096
 
+// A version is all that differs between the versions of NFS. Each method is one
+// operation on the server, and outlasts lost connections and restarts. resent says
+// that the server may have carried it out more than once.
+type version interface {
+	// attach sets the root and the sizes of c.
+	attach(c *Client, u conf.URL) error
+	// detach gives up what the server holds for the client, as far as it can.
+	detach()
+
+	getAttr(ctx context.Context, file call3.Handle) (nfs.Attr, error)
+	setAttr(ctx context.Context, file *remote, attr nfs.SetAttr) error
+	// lookup yields both the handle and the attributes.
+	lookup(ctx context.Context, dir call3.Handle, name string) (call3.Entry, error)
+	readLink(ctx context.Context, link call3.Handle) (string, error)
+	// list moves at past a page. Without plus it need not yield attributes.
+	list(ctx context.Context, dir call3.Handle, at *call3.Cursor, plus bool, each func([]byte, call3.Entry)) error
+
+	// create makes a directory or a symbolic link.
+	create(ctx context.Context, at place, file nfs.NewFile) error
+	remove(ctx context.Context, at place) (resent bool, err error)
+	rename(ctx context.Context, from, to place) (resent bool, err error)
+
+	// open opens the regular file with f's handle. openNew makes one, and sets the handle.
+	open(ctx context.Context, f *remote) error
+	openNew(ctx context.Context, f *remote, at place, attr nfs.SetAttr) (nfs.Attr, error)
+	close(ctx context.Context, f *remote) error
+	read(ctx context.Context, f *remote, offset uint64, into []byte) (n int, eof bool, err error)
+	write(ctx context.Context, f *remote, offset uint64, data []byte, how call3.Stability) (call3.Written, error)
+	commit(ctx context.Context, f *remote) (verifier uint64, err error)
+}
+
+// A remote is a file on the server, and what the client wants of it.
+type remote struct {
+	handle             call3.Handle
+	readable, writable bool
+	// held is nil unless the server has the file open.
+	held *heldFile
+}
+
+// A sender gets the answer to one call.
+type sender interface {
+	call(ctx context.Context, fill func(*rpc.Request), decode func(*rpc.Request) error) (resent bool, err error)
+}
+
 // ask makes a call that has one result.
-func ask[T any](c *Client, fill func(*rpc.Request), decode func(*rpc.Request) (T, error)) (result T, err error) {
-	_, err = c.link.call(c.ctx, fill, func(r *rpc.Request) (err error) {
+func ask[T any](ctx context.Context, s sender, fill func(*rpc.Request), decode func(*rpc.Request) (T, error)) (result T, err error) {
+	_, err = s.call(ctx, fill, func(r *rpc.Request) (err error) {
 		result, err = decode(r)
 		return err
 	})
 	return result, err
 }
 
-func (c *Client) fsInfo() (call3.Sizes, error) {
-	return ask(c, func(r *rpc.Request) { c.caller.FSInfo(r, c.root) }, call3.DecodeFSInfo)
-}
-
-func (c *Client) getAttr(file call3.Handle) (nfs.Attr, error) {
-	return ask(c, func(r *rpc.Request) { c.caller.GetAttr(r, file) }, call3.DecodeGetAttr)
-}
-
-func (c *Client) setAttr(file call3.Handle, attr nfs.SetAttr) error {
-	_, err := c.link.call(c.ctx, func(r *rpc.Request) { c.caller.SetAttr(r, file, attr) }, call3.DecodeStatus)
-	return err
-}
-
-// lookup yields both the handle and the attributes.
-func (c *Client) lookup(dir call3.Handle, name string) (call3.Entry, error) {
-	found, err := ask(c, func(r *rpc.Request) { c.caller.Lookup(r, dir, name) }, call3.DecodeLookup)
-	if err == nil && !found.Attr.Valid {
-		found.Attr, err = c.getAttr(found.Handle)
+// isRefusal reports whether err is a status from the server.
+func isRefusal(err error) bool {
+	switch err.(type) {
+	case wire3.Status, wire4.Status:
+		return true
 	}
-	return found, err
-}
-
-func (c *Client) readLink(link call3.Handle) (string, error) {
-	target := make([]byte, maxPath)
-	return ask(c, func(r *rpc.Request) { c.caller.ReadLink(r, link, target) }, call3.DecodeReadLink)
-}
-
-func (c *Client) create(at place, file nfs.NewFile) (call3.Entry, error) {
-	return ask(c, func(r *rpc.Request) { c.caller.Create(r, at.dir, at.name, file) }, call3.DecodeCreate)
-}
-
-func (c *Client) commit(file call3.Handle) (verifier uint64, err error) {
-	return ask(c, func(r *rpc.Request) { c.caller.Commit(r, file) }, call3.DecodeCommit)
+	return false
 }

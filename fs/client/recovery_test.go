@@ -10,7 +10,7 @@ import (
 )
 
 func TestRestartInMidWrite(t *testing.T) {
-	overBoth(t, func(t *testing.T, r *rig) {
+	overAll(t, func(t *testing.T, r *rig) {
 		// By the last write of so many, the client has had replies to the first.
 		r.sizes.Write = 8 << 10
 		const writes = 3 * pipelineDepth
@@ -25,7 +25,7 @@ func TestRestartInMidWrite(t *testing.T) {
 }
 
 func TestLostReplies(t *testing.T) {
-	overBoth(t, func(t *testing.T, r *rig) {
+	overAll(t, func(t *testing.T, r *rig) {
 		create := func() error { return errorOf(r.OpenFile("a", os.O_CREATE|os.O_EXCL, 0o644)) }
 		check(t, r.interrupt("create", 1, false, create))
 		check(t, r.interrupt("create", 1, false, func() error { return r.Mkdir("dir", 0o755) }))
@@ -41,7 +41,7 @@ func TestLostReplies(t *testing.T) {
 }
 
 func TestCancel(t *testing.T) {
-	overBoth(t, func(t *testing.T, r *rig) {
+	overAll(t, func(t *testing.T, r *rig) {
 		data := noise(1 << 20)
 		check(t, r.WriteFile("file", data, 0o644))
 		f, err := r.OpenFile("file", os.O_RDWR, 0)
@@ -72,7 +72,7 @@ func TestCancel(t *testing.T) {
 }
 
 func TestServerThatIsGoneOrSilent(t *testing.T) {
-	overBoth(t, func(t *testing.T, r *rig) {
+	overAll(t, func(t *testing.T, r *rig) {
 		check(t, r.WriteFile("file", noise(100_000), 0o644))
 		f, err := r.OpenFile("file", os.O_RDONLY, 0)
 		check(t, err)
@@ -99,7 +99,7 @@ func TestServerThatIsGoneOrSilent(t *testing.T) {
 }
 
 func TestCloseEndsCalls(t *testing.T) {
-	overBoth(t, func(t *testing.T, r *rig) {
+	overAll(t, func(t *testing.T, r *rig) {
 		reached, _ := r.holdAt("create", 1)
 		go func() { <-reached; r.Close() }()
 		wantError(t, r.Mkdir("dir", 0o755), fs.ErrClosed)

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -97,6 +98,7 @@ type rig struct {
 	*Client
 	t        testing.TB
 	proto    string
+	vers     string
 	relay    *relay
 	store    nfs.Backend
 	stateDir string
@@ -105,14 +107,25 @@ type rig struct {
 	server *server.Server
 }
 
-func overBoth(t *testing.T, test func(*testing.T, *rig)) {
+// overAll runs a test for each version on each transport.
+func overAll(t *testing.T, test func(*testing.T, *rig)) {
 	for _, proto := range []string{"rdma", "tcp"} {
-		t.Run(proto, func(t *testing.T) { test(t, newRig(t, proto, passBytes)) })
+		t.Run(proto, func(t *testing.T) { eachVersion(t, proto, test) })
+	}
+}
+
+func eachVersion(t *testing.T, proto string, test func(*testing.T, *rig)) {
+	for _, vers := range []string{"3", "4.1"} {
+		t.Run(vers, func(t *testing.T) { test(t, newRigFor(t, proto, vers, passBytes)) })
 	}
 }
 
 func newRig(t testing.TB, proto string, pass func(client, server net.Conn)) *rig {
-	r := &rig{t: t, proto: proto, relay: newRelay(t, pass), store: gonfs.NewMemory(256 << 20), stateDir: t.TempDir()}
+	return newRigFor(t, proto, "3", pass)
+}
+
+func newRigFor(t testing.TB, proto, vers string, pass func(client, server net.Conn)) *rig {
+	r := &rig{t: t, proto: proto, vers: vers, relay: newRelay(t, pass), store: gonfs.NewMemory(256 << 20), stateDir: t.TempDir()}
 	r.start()
 	t.Cleanup(func() { r.stop(); r.store.Close() })
 	r.Client = r.dial("/export", Options{})
@@ -128,7 +141,7 @@ func (r *rig) start() {
 		Host:    "127.0.0.1", StateDir: r.stateDir, Log: log,
 	})
 	check(r.t, err)
-	go s.Serve(r.t.Context())
+	go s.Serve(context.Background()) // until stop, so that it outlives the clients
 	target := s.TCPAddr().String()
 	if r.proto == "rdma" {
 		target = s.RDMAAddrs()[0].String()
@@ -144,7 +157,7 @@ func (r *rig) stop() {
 }
 
 func (r *rig) url(path string) string {
-	return fmt.Sprintf("nfs://127.0.0.1%s?proto=%s&port=%d&mountport=%d", path, r.proto, r.relay.port, r.server.TCPAddr().Port())
+	return fmt.Sprintf("nfs://127.0.0.1%s?proto=%s&port=%d&mountport=%d&vers=%s", path, r.proto, r.relay.port, r.server.TCPAddr().Port(), r.vers)
 }
 
 func (r *rig) dial(path string, options Options) *Client {

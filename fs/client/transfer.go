@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
-	"github.com/nfsrdmad/nfsrdmad/rpc"
 )
 
 const (
@@ -51,21 +50,16 @@ func inPieces(p []byte, size int, move func(piece []byte, start int) (int, error
 }
 
 // read fills p, or says why not: io.EOF if the file ends first.
-func (c *Client) read(file call3.Handle, p []byte, offset uint64) (int, error) {
+func (c *Client) read(file *remote, p []byte, offset uint64) (int, error) {
 	return inPieces(p, c.sizes.Read, func(piece []byte, start int) (filled int, err error) {
 		for eof := false; filled < len(piece) && err == nil; {
 			if eof {
 				return filled, io.EOF
 			}
 			var n int
-			_, err = c.link.call(c.ctx,
-				func(r *rpc.Request) { c.caller.Read(r, file, offset+uint64(start+filled), piece[filled:]) },
-				func(r *rpc.Request) (err error) {
-					if n, eof, err = call3.DecodeRead(r); err == nil && n == 0 && !eof {
-						err = badReply("a READ brought neither data nor the end of the file")
-					}
-					return err
-				})
+			if n, eof, err = c.version.read(c.ctx, file, offset+uint64(start+filled), piece[filled:]); err == nil && n == 0 && !eof {
+				err = badReply("a READ brought neither data nor the end of the file")
+			}
 			filled += n
 		}
 		return filled, err
@@ -73,7 +67,7 @@ func (c *Client) read(file call3.Handle, p []byte, offset uint64) (int, error) {
 }
 
 // write returns how much of p is on stable storage.
-func (c *Client) write(file call3.Handle, p []byte, offset uint64) (stable int, err error) {
+func (c *Client) write(file *remote, p []byte, offset uint64) (stable int, err error) {
 	for batch := range slices.Chunk(p, commitEvery) {
 		n, err := c.writeBatch(file, batch, offset+uint64(stable))
 		if stable += n; err != nil {
@@ -83,7 +77,7 @@ func (c *Client) write(file call3.Handle, p []byte, offset uint64) (stable int, 
 	return stable, nil
 }
 
-func (c *Client) writeBatch(file call3.Handle, p []byte, offset uint64) (int, error) {
+func (c *Client) writeBatch(file *remote, p []byte, offset uint64) (int, error) {
 	if len(p) > c.sizes.Write {
 		var unstable verifiers
 		n, writeErr := c.send(file, p, offset, call3.Unstable, &unstable)
@@ -93,7 +87,7 @@ func (c *Client) writeBatch(file call3.Handle, p []byte, offset uint64) (int, er
 		if _, gaveUp := writeErr.(*timeoutError); gaveUp {
 			return 0, writeErr
 		}
-		verifier, err := c.commit(file)
+		verifier, err := c.version.commit(c.ctx, file)
 		if err == nil && !unstable.mixed && verifier == unstable.first {
 			return n, writeErr
 		}
@@ -122,12 +116,10 @@ func (v *verifiers) add(verifier uint64) {
 	v.mixed = v.mixed || verifier != v.first
 }
 
-func (c *Client) send(file call3.Handle, p []byte, offset uint64, how call3.Stability, unstable *verifiers) (int, error) {
+func (c *Client) send(file *remote, p []byte, offset uint64, how call3.Stability, unstable *verifiers) (int, error) {
 	return inPieces(p, c.sizes.Write, func(piece []byte, start int) (sent int, err error) {
 		for sent < len(piece) {
-			written, err := ask(c, func(r *rpc.Request) {
-				c.caller.Write(r, file, offset+uint64(start+sent), piece[sent:], how)
-			}, call3.DecodeWrite)
+			written, err := c.version.write(c.ctx, file, offset+uint64(start+sent), piece[sent:], how)
 			switch {
 			case err != nil:
 				return sent, err

@@ -69,7 +69,7 @@ func (c *Client) walk(name string, last lastLink) (place, error) {
 			}
 			continue
 		}
-		found, err := c.lookup(at.dir, at.name)
+		found, err := c.version.lookup(c.ctx, at.dir, at.name)
 		switch {
 		case err != nil && len(rest) == 0:
 			return at, err
@@ -95,13 +95,13 @@ func (c *Client) walk(name string, last lastLink) (place, error) {
 			dirs = append(dirs, found.Handle)
 		}
 	}
-	attr, err := c.getAttr(dirs[len(dirs)-1])
+	attr, err := c.version.getAttr(c.ctx, dirs[len(dirs)-1])
 	return place{Entry: call3.Entry{Handle: dirs[len(dirs)-1], Attr: attr}}, err
 }
 
 // follow returns a link's target, relative to its directory or else to the root.
 func (c *Client) follow(link call3.Handle) (target string, fromRoot bool, err error) {
-	switch target, err = c.readLink(link); {
+	switch target, err = c.version.readLink(c.ctx, link); {
 	case err != nil:
 		return "", false, err
 	case target == "" || strings.Contains(target, "\x00"):

@@ -16,9 +16,9 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"sync/atomic"
 
+	"github.com/nfsrdmad/nfsrdmad/fs/client/internal/process"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire3"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/xdr"
@@ -45,11 +45,7 @@ type Caller struct {
 // NewCaller returns a Caller with a credential; nil means the process's own ids.
 func NewCaller(cred *rpc.Credential) *Caller {
 	if cred == nil {
-		cred = &rpc.Credential{Flavor: rpc.AuthSys, UID: uint32(os.Geteuid()), GID: uint32(os.Getegid())}
-		groups, _ := os.Getgroups() // without them the server merely grants less
-		for _, gid := range groups {
-			cred.Groups = append(cred.Groups, uint32(gid))
-		}
+		cred = process.Credential()
 	}
 	c := &Caller{cred: cred}
 	// A server's reply cache may still hold the XIDs of an earlier process.

@@ -1,0 +1,110 @@
+package ops4
+
+import (
+	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire4"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+	"github.com/nfsrdmad/nfsrdmad/xdr"
+)
+
+// Read fills r with a READ for len(into) bytes, which land in into.
+func (c *Caller) Read(r *rpc.Request, file *File, offset uint64, into []byte) {
+	e := c.on(r, file.Handle, looks, wire4.OpRead, 0)
+	file.State.Encode(e)
+	e.Uint64(offset)
+	e.Uint32(uint32(len(into)))
+	r.Sink, r.SeekPayload = into, seekReadData
+}
+
+func seekResults(d *xdr.Decoder, op wire4.Op) bool {
+	if status, _ := header(d); status != wire4.OK {
+		return false
+	}
+	skipTo(d, op)
+	return true
+}
+
+func seekReadData(d *xdr.Decoder) bool {
+	if !seekResults(d, wire4.OpRead) {
+		return false
+	}
+	d.Uint32() // eof
+	return true
+}
+
+func finishSink(d *xdr.Decoder, r *rpc.Request) error {
+	if d.Count(len(r.Sink)) != r.Placed {
+		d.Fail(xdr.ErrValue)
+	}
+	return finish(d)
+}
+
+// DecodeRead returns how many bytes were read, and whether they end the file.
+func DecodeRead(r *rpc.Request) (n int, eof bool, err error) {
+	d, err := results(r, wire4.OpRead)
+	if err != nil {
+		return 0, false, err
+	}
+	eof = d.Bool()
+	if err := finishSink(d, r); err != nil {
+		return 0, false, err
+	}
+	return r.Placed, eof, nil
+}
+
+// Write fills r with a WRITE. It does not copy data.
+func (c *Caller) Write(r *rpc.Request, file *File, offset uint64, data []byte, how call3.Stability) {
+	e := c.on(r, file.Handle, changes, wire4.OpWrite, 0)
+	file.State.Encode(e)
+	e.Uint64(offset)
+	e.Uint32(uint32(how))
+	r.SetPayload(data)
+}
+
+// DecodeWrite returns what the server took.
+func DecodeWrite(r *rpc.Request) (call3.Written, error) {
+	d, err := results(r, wire4.OpWrite)
+	if err != nil {
+		return call3.Written{}, err
+	}
+	w := call3.Written{Count: d.Count(len(r.Payload)), Stability: call3.Stability(d.Count(int(call3.FileSync))), Verifier: d.Uint64()}
+	if err := finish(d); err != nil {
+		return call3.Written{}, err
+	}
+	return w, nil
+}
+
+// Commit fills r with a COMMIT of the whole file.
+func (c *Caller) Commit(r *rpc.Request, file call3.Handle) {
+	e := c.on(r, file, looks, wire4.OpCommit, 0)
+	e.Uint64(0)
+	e.Uint32(0)
+}
+
+// DecodeCommit returns the server's write verifier.
+func DecodeCommit(r *rpc.Request) (verifier uint64, err error) {
+	d, err := results(r, wire4.OpCommit)
+	if err != nil {
+		return 0, err
+	}
+	verifier = d.Uint64()
+	return verifier, finish(d)
+}
+
+// ReadLink fills r with a READLINK. The link's target lands in into, and must fit.
+func (c *Caller) ReadLink(r *rpc.Request, link call3.Handle, into []byte) {
+	c.on(r, link, looks, wire4.OpReadLink, 0)
+	r.Sink, r.SeekPayload = into, func(d *xdr.Decoder) bool { return seekResults(d, wire4.OpReadLink) }
+}
+
+// DecodeReadLink returns the link's target.
+func DecodeReadLink(r *rpc.Request) (string, error) {
+	d, err := results(r, wire4.OpReadLink)
+	if err == nil {
+		err = finishSink(d, r)
+	}
+	if err != nil {
+		return "", err
+	}
+	return string(r.Sink[:r.Placed]), nil
+}

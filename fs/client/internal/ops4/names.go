@@ -1,0 +1,131 @@
+package ops4
+
+import (
+	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire4"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+	"github.com/nfsrdmad/nfsrdmad/xdr"
+)
+
+// describe appends the two operations that yield the current file.
+func describe(r *rpc.Request) {
+	fileAttrs.Encode(add(add(&r.Args, wire4.OpGetFH), wire4.OpGetAttr))
+	r.MaxReply += namesRoom
+}
+
+func decodeDescription(d *xdr.Decoder) (file call3.Entry, err error) {
+	skipTo(d, wire4.OpGetFH)
+	handle := decodeHandle(d)
+	skipTo(d, wire4.OpGetAttr)
+	if decodeAttrs(d, &file); !file.Attr.Valid {
+		d.Fail(xdr.ErrValue)
+	}
+	file.Handle = handle
+	return file, finish(d)
+}
+
+// Root fills r with a call for the top of the server's namespace, for DecodeLookup.
+func (c *Caller) Root(r *rpc.Request) {
+	add(c.sequence(r, 3, looks), wire4.OpPutRootFH)
+	describe(r)
+}
+
+// Lookup fills r with a LOOKUP.
+func (c *Caller) Lookup(r *rpc.Request, dir call3.Handle, name string) {
+	c.on(r, dir, looks, wire4.OpLookup, 2).String(name)
+	describe(r)
+}
+
+// DecodeLookup returns the file that was found.
+func DecodeLookup(r *rpc.Request) (call3.Entry, error) {
+	d, err := succeeded(r)
+	if err != nil {
+		return call3.Entry{}, err
+	}
+	return decodeDescription(d)
+}
+
+// Create fills r with a call that makes a directory, a symbolic link, or else a
+// regular file that it does not leave open. The name must be free.
+func (c *Caller) Create(r *rpc.Request, dir call3.Handle, name string, file fs.NewFile) {
+	if file.Type != fs.Directory && file.Type != fs.Symlink {
+		c.openNew(r, dir, name, &file.Attr, Opener{access: wire4.ShareWrite}, 1)
+		encodeClose(add(&r.Args, wire4.OpClose), &wire4.CurrentStateID)
+		return
+	}
+	e := c.on(r, dir, changes, wire4.OpCreate, 2)
+	if e.Uint32(uint32(file.Type)); file.Type == fs.Symlink {
+		e.String(file.Target)
+	}
+	e.String(name)
+	encodeSet(e, &file.Attr)
+	describe(r)
+}
+
+// DecodeCreate returns the file that was made.
+func DecodeCreate(r *rpc.Request) (call3.Entry, error) {
+	d, err := results(r, wire4.OpPutFH)
+	if err != nil {
+		return call3.Entry{}, err
+	}
+	if next := *d; wire4.Op(next.Uint32()) == wire4.OpOpen {
+		skipTo(d, wire4.OpOpen)
+		decodeOpen(d)
+	} else {
+		skipTo(d, wire4.OpCreate)
+		d.Fixed(changeInfoLen)
+		wire4.DecodeBitmap(d)
+	}
+	return decodeDescription(d)
+}
+
+// Remove fills r with a REMOVE, which also takes an empty directory.
+func (c *Caller) Remove(r *rpc.Request, dir call3.Handle, name string) {
+	c.on(r, dir, changes, wire4.OpRemove, 0).String(name)
+}
+
+// Rename fills r with a RENAME.
+func (c *Caller) Rename(r *rpc.Request, fromDir call3.Handle, from string, toDir call3.Handle, to string) {
+	e := c.on(r, fromDir, changes, wire4.OpSaveFH, 2)
+	add(e, wire4.OpPutFH).String(string(toDir))
+	add(e, wire4.OpRename).String(from)
+	e.String(to)
+}
+
+// ReadDir fills r with a READDIR for at most size bytes of results. With plus it
+// asks for each entry's handle and attributes.
+func (c *Caller) ReadDir(r *rpc.Request, dir call3.Handle, at call3.Cursor, size int, plus bool) {
+	e := c.on(r, dir, looks, wire4.OpReadDir, 0)
+	e.Uint64(at.Cookie)
+	e.Uint64(at.Verifier)
+	e.Uint32(uint32(size))
+	if e.Uint32(uint32(size)); plus {
+		entryAttrs.Encode(e)
+	} else {
+		nameAttrs.Encode(e)
+	}
+	r.MaxReply += size
+}
+
+// DecodeReadDir is like call3.DecodeReadDirPlus.
+func DecodeReadDir(r *rpc.Request, at *call3.Cursor, each func(name []byte, file call3.Entry)) error {
+	const maxName = 4096
+	d, err := results(r, wire4.OpReadDir)
+	if err != nil {
+		return err
+	}
+	next := call3.Cursor{Cookie: at.Cookie, Verifier: d.Uint64()}
+	for d.Bool() {
+		var file call3.Entry
+		next.Cookie = d.Uint64()
+		name := d.Opaque(maxName)
+		if decodeAttrs(d, &file); d.Err() == nil {
+			each(name, file)
+		}
+	}
+	if next.EOF = d.Bool(); d.Err() == nil {
+		*at = next
+	}
+	return finish(d)
+}

@@ -1,0 +1,148 @@
+// Package ops4 is NFS version 4.1 (RFC 8881) one COMPOUND at a time, in the manner
+// and with the types of package call3.
+//
+// A method of [Caller] fills a request and leaves its SEQUENCE blank.
+// [Session.Assign] puts it on a slot, [Session.Settle] accounts for the reply, and a
+// Decode function reads the results. A failure that the server reports is a
+// wire4.Status. With a request that has been used before, GETATTR, READ and WRITE
+// allocate nothing.
+package ops4
+
+import (
+	"crypto/rand"
+	"fmt"
+	mathrand "math/rand/v2"
+	"sync/atomic"
+
+	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+	"github.com/nfsrdmad/nfsrdmad/fs/client/internal/process"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire4"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+	"github.com/nfsrdmad/nfsrdmad/xdr"
+)
+
+const (
+	minorVersion = 1
+	// maxOps is the length of the longest COMPOUND made here.
+	maxOps = 6
+	maxTag = 128
+)
+
+// A Caller is one client in the server's eyes. It is safe for concurrent use.
+type Caller struct {
+	cred   *rpc.Credential
+	name   string
+	xid    atomic.Uint32
+	owners atomic.Uint64
+}
+
+// NewCaller returns a Caller with a credential; nil means the process's own ids.
+func NewCaller(cred *rpc.Credential) *Caller {
+	if cred == nil {
+		cred = process.Credential()
+	}
+	c := &Caller{cred: cred, name: "nfsrdmad client " + rand.Text()}
+	c.xid.Store(mathrand.Uint32())
+	return c
+}
+
+// Null fills r with a NULL call, which takes no slot.
+func (c *Caller) Null(r *rpc.Request) {
+	r.Begin(c.xid.Add(1), wire4.Program, wire4.Version, wire4.ProcNull, nil)
+}
+
+// compound starts a call of so many operations, up to the arguments of the first.
+func (c *Caller) compound(r *rpc.Request, ops uint32, first wire4.Op) *xdr.Encoder {
+	r.Begin(c.xid.Add(1), wire4.Program, wire4.Version, wire4.ProcCompound, c.cred)
+	e := &r.Args
+	e.String("") // tag
+	e.Uint32(minorVersion)
+	e.Uint32(ops)
+	return add(e, first)
+}
+
+func add(e *xdr.Encoder, op wire4.Op) *xdr.Encoder {
+	e.Uint32(uint32(op))
+	return e
+}
+
+// effect says whether the server must keep a reply for a retry.
+type effect bool
+
+const (
+	looks   effect = false
+	changes effect = true
+)
+
+// sequence starts a call that has so many operations after SEQUENCE.
+func (c *Caller) sequence(r *rpc.Request, ops uint32, effect effect) *xdr.Encoder {
+	var blank [sequenceLen]byte
+	e := c.compound(r, 1+ops, wire4.OpSequence)
+	e.Fixed(blank[:])
+	e.Bool(bool(effect))
+	return e
+}
+
+// on starts a call that applies op, and then so many more operations, to a file.
+func (c *Caller) on(r *rpc.Request, file call3.Handle, effect effect, op wire4.Op, more uint32) *xdr.Encoder {
+	e := c.sequence(r, 2+more, effect)
+	add(e, wire4.OpPutFH).String(string(file))
+	return add(e, op)
+}
+
+// header reads up to the first result, and returns the status of the last.
+func header(d *xdr.Decoder) (status wire4.Status, results int) {
+	status = wire4.Status(d.Uint32())
+	d.Opaque(maxTag)
+	return status, d.Count(maxOps)
+}
+
+// skipTo passes the results that hold nothing of use, up to those of op.
+func skipTo(d *xdr.Decoder, op wire4.Op) {
+	for d.Err() == nil {
+		switch next, status := wire4.Op(d.Uint32()), wire4.Status(d.Uint32()); {
+		case status != wire4.OK:
+			d.Fail(xdr.ErrValue)
+		case next == op:
+			return
+		case next == wire4.OpSequence:
+			d.Fixed(sequenceLen + 8) // with the target slot and the flags
+		case next != wire4.OpPutFH && next != wire4.OpPutRootFH && next != wire4.OpLookup:
+			d.Fail(xdr.ErrValue)
+		}
+	}
+}
+
+func succeeded(r *rpc.Request) (*xdr.Decoder, error) {
+	d, err := r.Results()
+	if err != nil {
+		return nil, err
+	}
+	if status, _ := header(d); status != wire4.OK {
+		return nil, status
+	}
+	return d, finish(d)
+}
+
+// results returns a decoder for the results of op, if the whole call succeeded.
+func results(r *rpc.Request, op wire4.Op) (*xdr.Decoder, error) {
+	d, err := succeeded(r)
+	if err != nil {
+		return nil, err
+	}
+	skipTo(d, op)
+	return d, finish(d)
+}
+
+// DecodeStatus returns the outcome of any call but NULL, and ignores its results.
+func DecodeStatus(r *rpc.Request) error {
+	_, err := succeeded(r)
+	return err
+}
+
+func finish(d *xdr.Decoder) error {
+	if d.Err() != nil {
+		return fmt.Errorf("%w: %w", rpc.ErrBadReply, d.Err())
+	}
+	return nil
+}

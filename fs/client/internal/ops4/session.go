@@ -1,0 +1,166 @@
+package ops4
+
+import (
+	"encoding/binary"
+
+	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire4"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+	"github.com/nfsrdmad/nfsrdmad/xdr"
+)
+
+// Where the arguments of SEQUENCE lie, after the session's id.
+const (
+	numberAt    = 16
+	slotAt      = 20
+	highestAt   = 24
+	sequenceLen = 28
+
+	// envelope is room for all that goes with a payload in a call or a reply.
+	envelope = 1024
+)
+
+// A RoundTrip makes the call that fill describes, and returns what decode does.
+type RoundTrip func(fill func(*rpc.Request), decode func(*rpc.Request) error) error
+
+// A Session is a slot table. Each slot has one user at a time, whom the caller chooses.
+type Session struct {
+	ClientID uint64
+	// Known says that the server had the client, and so its open files, already.
+	Known bool
+
+	id     wire4.SessionID
+	limits wire4.Channel
+	// numbers holds the last sequence number that the server has taken on each slot.
+	numbers []uint32
+}
+
+// Establish makes a session of up to so many slots, with no back channel. Unless
+// the client is Known, its next calls are reclaims and ReclaimComplete.
+func (c *Caller) Establish(do RoundTrip, slots int) (*Session, error) {
+	s := new(Session)
+	var number uint32
+	err := do(func(r *rpc.Request) {
+		e := c.compound(r, 1, wire4.OpExchangeID)
+		e.Uint64(0) // the verifier: no later process has the same name
+		e.String(c.name)
+		e.Uint32(wire4.ExchangeNonPNFS)
+		e.Uint32(wire4.ProtectNone)
+		e.Uint32(0)                      // no implementation id
+		r.MaxReply += 3 * wire4.MaxOwner // the server's owner, scope and implementation
+	}, func(r *rpc.Request) error {
+		d, err := results(r, wire4.OpExchangeID)
+		if err != nil {
+			return err
+		}
+		s.ClientID, number, s.Known = d.Uint64(), d.Uint32(), d.Uint32()&wire4.ExchangeConfirmed != 0
+		return finish(d)
+	})
+	if err != nil {
+		return nil, err
+	}
+	err = do(func(r *rpc.Request) { c.createSession(r, s.ClientID, number, slots) }, func(r *rpc.Request) error {
+		d, err := results(r, wire4.OpCreateSession)
+		if err != nil {
+			return err
+		}
+		s.id = wire4.DecodeSessionID(d)
+		d.Fixed(8) // the sequence number and the flags
+		if s.limits = wire4.DecodeChannel(d); s.limits.Slots == 0 || min(s.limits.MaxRequest, s.limits.MaxResponse) < 2*envelope {
+			d.Fail(xdr.ErrValue)
+		}
+		return finish(d)
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.numbers = make([]uint32, min(uint32(slots), s.limits.Slots))
+	return s, nil
+}
+
+func (c *Caller) createSession(r *rpc.Request, clientID uint64, number uint32, slots int) {
+	const callbackProgram = 0x40000000
+	fore := wire4.Channel{MaxRequest: rpc.MaxMessage, MaxResponse: rpc.MaxMessage, MaxCached: 2 * envelope, MaxOps: 8, Slots: uint32(slots)}
+	back := wire4.Channel{MaxRequest: 4096, MaxResponse: 4096, MaxOps: 2, Slots: 1}
+	e := c.compound(r, 1, wire4.OpCreateSession)
+	e.Uint64(clientID)
+	e.Uint32(number)
+	e.Uint32(0) // flags
+	fore.Encode(e)
+	back.Encode(e)
+	e.Uint32(callbackProgram)
+	e.Uint32(1) // one flavor for callbacks
+	e.Uint32(uint32(rpc.AuthNone))
+}
+
+// DestroySession ends a session, and leaves its client.
+func (c *Caller) DestroySession(do RoundTrip, s *Session) error {
+	return do(func(r *rpc.Request) { c.compound(r, 1, wire4.OpDestroySession).Fixed(s.id[:]) }, DecodeStatus)
+}
+
+// Destroy ends a session and its client, whose files must be closed.
+func (c *Caller) Destroy(do RoundTrip, s *Session) error {
+	if err := c.DestroySession(do, s); err != nil && err != wire4.ErrBadSession {
+		return err
+	}
+	return do(func(r *rpc.Request) { c.compound(r, 1, wire4.OpDestroyClientID).Uint64(s.ClientID) }, DecodeStatus)
+}
+
+// Renew fills r with SEQUENCE alone.
+func (c *Caller) Renew(r *rpc.Request) { c.sequence(r, 0, looks) }
+
+// ReclaimComplete fills r with the call that must come before any new OPEN.
+func (c *Caller) ReclaimComplete(r *rpc.Request) {
+	add(c.sequence(r, 1, changes), wire4.OpReclaimComplete).Bool(false) // for all filesystems
+}
+
+// Slots returns how many calls can be under way.
+func (s *Session) Slots() int { return len(s.numbers) }
+
+// Limit brings sizes within what the session carries.
+func (s *Session) Limit(sizes call3.Sizes) call3.Sizes {
+	room := func(message uint32) int { return int(min(message-envelope, rpc.MaxPayload)) }
+	reply := room(s.limits.MaxResponse)
+	return call3.Sizes{Read: min(sizes.Read, reply), Write: min(sizes.Write, room(s.limits.MaxRequest)), ReadDir: min(sizes.ReadDir, reply)}
+}
+
+// sequenceIn returns the arguments of the SEQUENCE in r, or nil for a NULL call.
+func sequenceIn(r *rpc.Request) []byte {
+	const procedureAt, credentialAt, verifierLen, compoundLen = 20, 32, 8, 16
+	call := r.Args.Bytes()
+	if binary.BigEndian.Uint32(call[procedureAt:]) == wire4.ProcNull {
+		return nil
+	}
+	credentialLen := int(binary.BigEndian.Uint32(call[credentialAt-4:]))
+	return call[credentialAt+xdr.Padded(credentialLen)+verifierLen+compoundLen:][:sequenceLen]
+}
+
+// Assign makes r the next call on a slot. Until one is settled, each is a retry of
+// the first in the server's eyes.
+func (s *Session) Assign(r *rpc.Request, slot int) {
+	if args := sequenceIn(r); args != nil {
+		copy(args, s.id[:])
+		binary.BigEndian.PutUint32(args[numberAt:], s.numbers[slot]+1)
+		binary.BigEndian.PutUint32(args[slotAt:], uint32(slot))
+		binary.BigEndian.PutUint32(args[highestAt:], uint32(len(s.numbers)-1))
+	}
+}
+
+// Settle reports whether the reply to r shows that the server has taken its
+// sequence number, and if so moves the slot on (RFC 8881 section 2.10.6.1).
+func (s *Session) Settle(r *rpc.Request) bool {
+	args := sequenceIn(r)
+	d, err := r.Results()
+	if args == nil || err != nil {
+		return false
+	}
+	if _, results := header(d); results == 0 || wire4.Op(d.Uint32()) != wire4.OpSequence {
+		return false
+	}
+	status := wire4.Status(d.Uint32())
+	if d.Err() != nil || status != wire4.OK && status != wire4.ErrRetryUncachedRep && status != wire4.ErrSeqFalseRetry {
+		return false
+	}
+	s.numbers[binary.BigEndian.Uint32(args[slotAt:])] = binary.BigEndian.Uint32(args[numberAt:])
+	return true
+}

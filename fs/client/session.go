@@ -1,0 +1,222 @@
+package client
+
+import (
+	"context"
+	"io/fs"
+	"sync"
+	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/fs/client/internal/ops4"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire4"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+)
+
+const (
+	sessionSlots = 64
+	// farewell bounds what Close spends on a server that does not answer. The
+	// server lets go by itself when the lease ends.
+	farewell = 2 * time.Second
+)
+
+// A session is an NFSv4.1 session, and the queue for its slots.
+type session struct {
+	*ops4.Session
+	// era changes when the server has lost the client's open files.
+	era  uint64
+	free chan int
+	// lost is closed when the session is of no more use.
+	lost chan struct{}
+	lose func()
+}
+
+func (s *session) isLost() bool {
+	select {
+	case <-s.lost:
+		return true
+	default:
+		return false
+	}
+}
+
+// endsSession recognises the statuses that only a new session cures.
+func endsSession(err error) bool {
+	switch err {
+	case wire4.ErrBadSession, wire4.ErrDeadSession, wire4.ErrStaleClientID, wire4.ErrSeqMisordered,
+		wire4.ErrBadSlot, wire4.ErrBadHighSlot, wire4.ErrConnNotBound:
+		return true
+	}
+	return false
+}
+
+func (v *version4) call(ctx context.Context, fill func(*rpc.Request), decode func(*rpc.Request) error) (resent bool, err error) {
+	err = v.persist(ctx, func(s *session) error {
+		again, err := v.callIn(ctx, s, fill, decode)
+		resent = resent || again
+		return err
+	})
+	return resent, err
+}
+
+// persist repeats attempt until it gets past lost sessions and the grace period.
+func (v *version4) persist(ctx context.Context, attempt func(*session) error) error {
+	start := time.Now()
+	for failures := 0; ; failures++ {
+		s, err := v.session(ctx)
+		if err == nil {
+			err = attempt(s)
+		}
+		limit := v.link.timeout
+		if err == wire4.ErrGrace {
+			limit += 2 * time.Duration(v.lease.Load()) // a grace period is about one lease
+		} else if !endsSession(err) && err != errReopen {
+			return err
+		}
+		if time.Since(start) > limit {
+			return &timeoutError{limit, err}
+		}
+		if err := v.link.await(ctx, nil, nil, time.After(backOff(failures))); err != nil {
+			return err
+		}
+	}
+}
+
+// callIn keeps one slot for the call, however often that is sent.
+func (v *version4) callIn(ctx context.Context, s *session, fill func(*rpc.Request), decode func(*rpc.Request) error) (resent bool, err error) {
+	slot, err := v.takeSlot(ctx, s)
+	if err != nil {
+		return false, err
+	}
+	settled := true
+	resent, err = v.link.call(ctx, func(r *rpc.Request) {
+		fill(r)
+		s.Assign(r, slot)
+		settled = false
+	}, func(r *rpc.Request) error {
+		settled = s.Settle(r)
+		return decode(r)
+	})
+	switch {
+	case endsSession(err):
+		s.lose()
+	case settled:
+		s.free <- slot
+	default:
+		v.link.inBackground(func() { v.clearSlot(s, slot) })
+	}
+	return resent, err
+}
+
+func (v *version4) takeSlot(ctx context.Context, s *session) (int, error) {
+	select {
+	case slot := <-s.free:
+		return slot, nil
+	default:
+	}
+	select {
+	case slot := <-s.free:
+		return slot, nil
+	case <-s.lost:
+		return 0, wire4.ErrBadSession
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	case <-v.link.life.Done():
+		return 0, fs.ErrClosed
+	case <-time.After(v.link.timeout):
+		return 0, &timeoutError{limit: v.link.timeout}
+	}
+}
+
+// clearSlot recovers a slot whose call the server may or may not have seen. An empty
+// call under the same number is then either run or taken for a retry, and both use
+// the number up.
+func (v *version4) clearSlot(s *session, slot int) {
+	settled := false
+	// The outcome is in settled.
+	_, _ = v.link.call(context.Background(), func(r *rpc.Request) {
+		v.caller.Renew(r)
+		s.Assign(r, slot)
+	}, func(r *rpc.Request) error {
+		if settled = s.Settle(r); settled {
+			return nil
+		}
+		return ops4.DecodeStatus(r)
+	})
+	if settled {
+		s.free <- slot
+	} else {
+		s.lose()
+	}
+}
+
+func (v *version4) roundTrip(ctx context.Context) ops4.RoundTrip {
+	return func(fill func(*rpc.Request), decode func(*rpc.Request) error) error {
+		_, err := v.link.call(ctx, fill, decode)
+		return err
+	}
+}
+
+// session returns the current session, or makes one.
+func (v *version4) session(ctx context.Context) (*session, error) {
+	if v.detached.Load() {
+		return nil, fs.ErrClosed
+	}
+	if s := v.current.Load(); s != nil && !s.isLost() {
+		return s, nil
+	}
+	if err := v.link.lock(ctx, v.replacing); err != nil {
+		return nil, err
+	}
+	defer func() { <-v.replacing }()
+	old := v.current.Load()
+	if old != nil && !old.isLost() {
+		return old, nil
+	}
+	table, err := v.caller.Establish(v.roundTrip(ctx), sessionSlots)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{Session: table, free: make(chan int, table.Slots()), lost: make(chan struct{})}
+	s.lose = sync.OnceFunc(func() { close(s.lost) })
+	for slot := range table.Slots() {
+		s.free <- slot
+	}
+	if old != nil {
+		if s.era = old.era; !s.Known || s.ClientID != old.ClientID {
+			s.era++
+		} else {
+			// If the server still has it, it counts against the client's share.
+			_ = v.caller.DestroySession(v.roundTrip(ctx), old.Session)
+		}
+	}
+	err = v.reclaim(ctx, s)
+	if err != nil {
+		s.lose()
+	}
+	v.current.Store(s) // even if lost, since the next must know its era
+	return s, err
+}
+
+// keepLease renews the lease while any file is open. Without one, losing the lease
+// costs only a new session.
+func (v *version4) keepLease(lease time.Duration) {
+	ctx := context.Background()
+	for v.link.await(ctx, nil, nil, time.After(lease/3)) == nil {
+		if len(v.heldFiles()) > 0 {
+			_, _ = v.call(ctx, v.caller.Renew, ops4.DecodeStatus) // the next call meets any failure again
+		}
+	}
+}
+
+func (v *version4) detach() {
+	s := v.current.Load()
+	if v.detached.Swap(true) || s == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), min(farewell, v.link.timeout))
+	defer cancel()
+	// Whatever fails here, the server drops when the lease ends.
+	for _, f := range v.heldFiles() {
+		_ = v.closeIn(ctx, s, f)
+	}
+	_ = v.caller.Destroy(v.roundTrip(ctx), s.Session)
+}

@@ -1,0 +1,158 @@
+package client
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/fs/client/internal/ops4"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire4"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+)
+
+func newRig4(t *testing.T) (*rig, *version4) {
+	r := newRigFor(t, "rdma", "4.1", passBytes)
+	return r, r.version.(*version4)
+}
+
+// busy reports whether the server still has open files for the client, and ends
+// the client if not.
+func (v *version4) busy(t *testing.T) bool {
+	err := v.caller.Destroy(v.roundTrip(t.Context()), v.current.Load().Session)
+	if err != wire4.ErrClientIDBusy {
+		check(t, err)
+	}
+	return err != nil
+}
+
+func TestWholeFileMethodsCloseTheirFiles(t *testing.T) {
+	r, v := newRig4(t)
+	f, err := r.Create("file")
+	check(t, err)
+	if !v.busy(t) {
+		t.Fatal("the server does not hold an open file")
+	}
+	check(t, r.WriteFile("file", []byte("data"), 0o644))
+	wantContent(t, r.Client, "file", []byte("data"))
+	check(t, f.Close())
+	if v.busy(t) {
+		t.Error("a file is still open")
+	}
+}
+
+func TestOpenFileOutlivesItsSession(t *testing.T) {
+	r, v := newRig4(t)
+	f, err := r.Create("file")
+	check(t, err)
+	for _, tc := range []struct {
+		name     string
+		lose     func()
+		reopened bool
+	}{
+		{"a destroyed session", func() { check(t, v.caller.DestroySession(v.roundTrip(t.Context()), v.current.Load().Session)) }, false},
+		{"a restart", func() { r.stop(); r.start() }, true},
+		{"a revoked stateid", func() {
+			check(t, errorOf(v.call(t.Context(), func(r *rpc.Request) { v.caller.Close(r, &f.held.grant.Load().File) }, ops4.DecodeStatus)))
+		}, true},
+	} {
+		before := f.held.grant.Load()
+		tc.lose()
+		check(t, errorOf(f.WriteAt([]byte(tc.name), 0)))
+		wantContent(t, r.Client, "file", []byte(tc.name))
+		check(t, f.Truncate(0))
+		if reopened := f.held.grant.Load() != before; reopened != tc.reopened {
+			t.Errorf("after %s the file was opened again: %v", tc.name, reopened)
+		}
+	}
+}
+
+func TestGracePeriodIsWaitedOut(t *testing.T) {
+	r, v := newRig4(t)
+	f, err := r.Create("held")
+	check(t, err)
+	newcomer := r.dial("/export", Options{})
+	check(t, errorOf(newcomer.Stat("held")))
+	r.stop()
+	r.start()
+
+	// The grace period lasts until the first client is back.
+	v4 := newcomer.version.(*version4)
+	var refusals atomic.Int32
+	refused := make(chan struct{})
+	check(t, errorOf(newcomer.Stat("held")))
+	done := make(chan error, 1)
+	go func() {
+		opener := v4.caller.NewOpener(wire4.ShareRead)
+		done <- errorOf(v4.call(t.Context(), func(r *rpc.Request) { v4.caller.Open(r, f.handle, opener, false) }, func(r *rpc.Request) error {
+			err := ops4.DecodeStatus(r)
+			if err == wire4.ErrGrace && refusals.Add(1) == 3 {
+				close(refused)
+			}
+			return err
+		}))
+	}()
+	select {
+	case <-refused:
+	case err := <-done:
+		t.Fatalf("OPEN in the grace period ended with %v", err)
+	}
+	check(t, errorOf(f.Write([]byte("x"))))
+	if v.current.Load().era != 1 {
+		t.Error("the client did not notice the restart")
+	}
+	check(t, <-done)
+}
+
+func TestCanceledCallsGiveTheirSlotsBack(t *testing.T) {
+	r, v := newRig4(t)
+	s := v.current.Load()
+	for len(s.free) > 1 {
+		<-s.free
+	}
+	for _, name := range []string{"a", "b"} {
+		reached, release := r.holdAt("create", 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() { <-reached; cancel() }()
+		wantError(t, r.WithContext(ctx).Mkdir(name, 0o755), context.Canceled)
+		release()
+		if info, err := r.Stat(name); err != nil || !info.IsDir() {
+			t.Fatalf("Stat = %v, %v", info, err)
+		}
+	}
+	if v.current.Load() != s {
+		t.Error("the client needed a new session")
+	}
+}
+
+func TestLeaseIsRenewedWhileAFileIsOpen(t *testing.T) {
+	r, v := newRig4(t)
+	_, err := r.Create("file")
+	check(t, err)
+	s := v.current.Load()
+	// Only a renewal can find out that the session is gone.
+	check(t, v.caller.DestroySession(v.roundTrip(t.Context()), s.Session))
+	v.link.inBackground(func() { v.keepLease(3 * time.Millisecond) })
+	select {
+	case <-s.lost:
+	case <-time.After(time.Minute):
+		t.Error("no call was made")
+	}
+}
+
+func TestCloseLeavesNothingOnTheServer(t *testing.T) {
+	r, v := newRig4(t)
+	f, err := r.OpenFile("file", os.O_CREATE|os.O_RDWR, 0o644)
+	check(t, err)
+	check(t, r.Close())
+	wantError(t, errorOf(f.Write([]byte("x"))), fs.ErrClosed)
+	check(t, f.Close())
+
+	other := r.dial("/export", Options{}).version.(*version4)
+	again, err := v.caller.Establish(other.roundTrip(t.Context()), 1)
+	if check(t, err); again.Known {
+		t.Error("the server still knows the client")
+	}
+}
