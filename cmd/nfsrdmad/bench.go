@@ -29,8 +29,8 @@ func newBenchCommand() *cobra.Command {
 	var f benchFlags
 	cmd := &cobra.Command{
 		Use:   "bench [URL...]",
-		Short: "Measure NFSv3 servers over RDMA or TCP",
-		Long: "Measure the NFSv3 server at each URL, or with no URL a server of its own on loopback.\n" +
+		Short: "Measure NFS servers over RDMA or TCP",
+		Long: "Measure the NFS server at each URL, or with no URL a server of its own on loopback.\n" +
 			"Options that take a LIST, written with commas, are swept. Several URLs are compared in\n" +
 			"alternating rounds. All files are made in a new directory, which is removed at the end.",
 		Example: "  nfsrdmad bench\n" +

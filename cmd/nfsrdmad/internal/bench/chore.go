@@ -40,8 +40,8 @@ func (j *choreJob) check(r *rpc.Request) error { return j.hear(r, j.item) }
 // forEach makes a call for each of so many items, last first, several at a time.
 func (n *lane) forEach(ctx context.Context, items int64, newJob func() choreJob) error {
 	chores := &load{timeout: n.load.timeout}
-	borrowed := chores.addLane(n.transport)
-	for range min(items, choreDepth) {
+	borrowed := chores.addLane(n.transport, n.caller)
+	for range min(items, int64(min(choreDepth, n.caller.Slots()))) {
 		j := newJob()
 		j.left = &items
 		borrowed.addSlot(&j, rpc.ShapeAuto, false)
@@ -99,8 +99,10 @@ func call[T any](ctx context.Context, n *lane, r *rpc.Request, decode func(*rpc.
 func (n *lane) commit(ctx context.Context, f *file) error {
 	var r rpc.Request
 	n.caller.Commit(&r, f.handle)
-	_, err := call(ctx, n, &r, call3.DecodeCommit)
-	return named("COMMIT", err)
+	if err := n.do(ctx, &r); err != nil {
+		return named("COMMIT", err)
+	}
+	return named("COMMIT", n.caller.DecodeStatus(&r))
 }
 
 // find follows a path down from dir.
@@ -108,7 +110,7 @@ func (n *lane) find(ctx context.Context, dir call3.Handle, path string) (call3.H
 	for name := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' }) {
 		var r rpc.Request
 		n.caller.Lookup(&r, dir, name)
-		found, err := call(ctx, n, &r, call3.DecodeLookup)
+		found, err := call(ctx, n, &r, n.caller.DecodeLookup)
 		if err != nil {
 			return "", fmt.Errorf("look up %s: %w", path, err)
 		}
@@ -123,7 +125,7 @@ var newDirectory = fs.NewFile{Type: fs.Directory, Attr: fs.SetAttr{Fields: fs.Se
 func (n *lane) create(ctx context.Context, dir call3.Handle, name string, what fs.NewFile) (call3.Handle, error) {
 	var r rpc.Request
 	n.caller.Create(&r, dir, name, what)
-	made, err := call(context.WithoutCancel(ctx), n, &r, call3.DecodeCreate)
+	made, err := call(context.WithoutCancel(ctx), n, &r, n.caller.DecodeCreate)
 	if err != nil {
 		return "", fmt.Errorf("create %s: %w", name, err)
 	}
@@ -140,7 +142,7 @@ func (n *lane) createFiles(ctx context.Context, dir call3.Handle, count int) err
 				n.caller.Create(r, dir, fmt.Sprintf("file-%07d", i), newFile)
 				return true
 			},
-			hear: func(r *rpc.Request, _ int64) error { return named("CREATE", call3.DecodeStatus(r)) },
+			hear: func(r *rpc.Request, _ int64) error { return named("CREATE", n.caller.DecodeStatus(r)) },
 		}
 	})
 }
@@ -153,7 +155,7 @@ func (n *lane) list(ctx context.Context, l *listing, enough int, each func(name 
 		if err := n.do(ctx, &r); err != nil {
 			return err
 		}
-		if err := l.advance(&r, each); err != nil {
+		if err := l.advance(n.caller, &r, each); err != nil {
 			return err
 		}
 	}
@@ -186,7 +188,7 @@ func (n *lane) handles(ctx context.Context, dir call3.Handle, count int) ([]call
 				return needed
 			},
 			hear: func(r *rpc.Request, i int64) error {
-				found, err := call3.DecodeLookup(r)
+				found, err := n.caller.DecodeLookup(r)
 				handles[i] = found.Handle
 				return named("LOOKUP", err)
 			},
@@ -221,7 +223,7 @@ func (n *lane) removeTree(ctx context.Context, parent call3.Handle, name string,
 	err = n.forEach(ctx, int64(len(files)), func() choreJob {
 		return choreJob{
 			ask:  func(r *rpc.Request, i int64) bool { n.caller.Remove(r, dir, files[i]); return true },
-			hear: func(r *rpc.Request, _ int64) error { return named("REMOVE", unlessGone(call3.DecodeStatus(r))) },
+			hear: func(r *rpc.Request, _ int64) error { return named("REMOVE", unlessGone(n.caller.DecodeStatus(r))) },
 		}
 	})
 	if err != nil {
@@ -232,7 +234,7 @@ func (n *lane) removeTree(ctx context.Context, parent call3.Handle, name string,
 	if err := n.do(ctx, &r); err != nil {
 		return err
 	}
-	return named("RMDIR", call3.DecodeStatus(&r))
+	return named("RMDIR", n.caller.DecodeStatus(&r))
 }
 
 func unlessGone(err error) error {

@@ -70,7 +70,7 @@ func errShort(n, size int) error {
 }
 
 func (t *transfer) checkRead(r *rpc.Request) error {
-	n, _, err := call3.DecodeRead(r)
+	n, _, err := t.caller.DecodeRead(r)
 	if err == nil && n < len(t.buf) {
 		err = errShort(n, len(t.buf))
 	}
@@ -88,7 +88,7 @@ func (t *transfer) write(r *rpc.Request, how call3.Stability) {
 }
 
 func (t *transfer) checkWrite(r *rpc.Request, how call3.Stability) error {
-	written, err := call3.DecodeWrite(r)
+	written, err := t.caller.DecodeWrite(r)
 	switch {
 	case err != nil:
 	case written.Count < len(t.buf):

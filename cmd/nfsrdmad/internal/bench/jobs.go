@@ -44,8 +44,8 @@ func (j getattrJob) next(r *rpc.Request, timeUp bool) bool {
 	return true
 }
 
-func (getattrJob) check(r *rpc.Request) error {
-	_, err := call3.DecodeGetAttr(r)
+func (j getattrJob) check(r *rpc.Request) error {
+	_, err := j.caller.DecodeGetAttr(r)
 	return named("GETATTR", err)
 }
 
@@ -89,21 +89,21 @@ func (j *createJob) next(r *rpc.Request, timeUp bool) bool {
 func (j *createJob) check(r *rpc.Request) error {
 	switch j.step {
 	case creating:
-		made, err := call3.DecodeCreate(r)
+		made, err := j.caller.DecodeCreate(r)
 		if j.file, j.step = made.Handle, stating; j.file == "" {
 			j.step = lookingUp
 		}
 		return named("CREATE", err)
 	case lookingUp:
-		found, err := call3.DecodeLookup(r)
+		found, err := j.caller.DecodeLookup(r)
 		j.file, j.step = found.Handle, stating
 		return named("LOOKUP", err)
 	case stating:
 		j.step = removing
-		return getattrJob{}.check(r)
+		return getattrJob{lane: j.lane}.check(r)
 	}
 	j.step = creating
-	return named("REMOVE", call3.DecodeStatus(r))
+	return named("REMOVE", j.caller.DecodeStatus(r))
 }
 
 // A listing is one pass over a directory.
@@ -116,16 +116,10 @@ type listing struct {
 
 var errListingStuck = errors.New("the listing neither ends nor moves on")
 
-func (l *listing) request(caller *call3.Caller, r *rpc.Request) {
-	if l.plus {
-		caller.ReadDirPlus(r, l.dir, l.cursor, listSize)
-	} else {
-		caller.ReadDir(r, l.dir, l.cursor, listSize)
-	}
-}
+func (l *listing) request(c caller, r *rpc.Request) { c.ReadDir(r, l.dir, l.cursor, listSize, l.plus) }
 
 // advance reads a reply. It leaves out "." and "..", and each may be nil.
-func (l *listing) advance(r *rpc.Request, each func(name []byte, file call3.Handle)) (err error) {
+func (l *listing) advance(c caller, r *rpc.Request, each func(name []byte, file call3.Handle)) error {
 	visit := func(name []byte, file call3.Entry) {
 		if string(name) == "." || string(name) == ".." {
 			return
@@ -136,10 +130,9 @@ func (l *listing) advance(r *rpc.Request, each func(name []byte, file call3.Hand
 	}
 	procedure, cookie, seen := "READDIR", l.cursor.Cookie, l.seen
 	if l.plus {
-		procedure, err = "READDIRPLUS", call3.DecodeReadDirPlus(r, &l.cursor, visit)
-	} else {
-		err = call3.DecodeReadDir(r, &l.cursor, func(name []byte) { visit(name, call3.Entry{}) })
+		procedure = "READDIRPLUS"
 	}
+	err := decodeReadDir(c, r, &l.cursor, l.plus, visit)
 	// Only the first reply can hold nothing but the dots.
 	if err == nil && !l.cursor.EOF && (l.cursor.Cookie == cookie || l.seen == seen && cookie != 0) {
 		err = errListingStuck
@@ -165,7 +158,7 @@ func (j *listJob) next(r *rpc.Request, timeUp bool) bool {
 }
 
 func (j *listJob) check(r *rpc.Request) error {
-	if err := j.advance(r, nil); err != nil {
+	if err := j.advance(j.caller, r, nil); err != nil {
 		return err
 	}
 	if j.seen > j.want || j.cursor.EOF && j.seen < j.want {

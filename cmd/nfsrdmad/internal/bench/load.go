@@ -41,7 +41,7 @@ type load struct {
 type lane struct {
 	load      *load
 	transport rpc.Transport
-	caller    *call3.Caller
+	caller    caller
 	slots     []*slot
 	latencies *hdrhistogram.Histogram
 	tally
@@ -62,6 +62,8 @@ type slot struct {
 	request rpc.Request
 	lane    *lane
 	job     job
+	// number is the slot's place in the lane, and in an NFSv4.1 session.
+	number int
 	// counted is false for a job that only runs beside the measured ones.
 	counted bool
 	sent    time.Duration
@@ -74,14 +76,14 @@ func newHistogram() *hdrhistogram.Histogram {
 
 const longestLatency = 48 * time.Hour
 
-func (l *load) addLane(transport rpc.Transport) *lane {
-	n := &lane{load: l, transport: transport, caller: call3.NewCaller(nil), latencies: newHistogram()}
+func (l *load) addLane(transport rpc.Transport, c caller) *lane {
+	n := &lane{load: l, transport: transport, caller: c, latencies: newHistogram()}
 	l.lanes = append(l.lanes, n)
 	return n
 }
 
 func (n *lane) addSlot(j job, shape rpc.Shape, counted bool) {
-	s := &slot{lane: n, job: j, counted: counted}
+	s := &slot{lane: n, job: j, number: len(n.slots), counted: counted}
 	s.request.Shape, s.request.Done = shape, s.done
 	n.slots = append(n.slots, s)
 }
@@ -97,6 +99,7 @@ func (l *load) run(ctx context.Context, duration time.Duration) error {
 		n.lastReply.Store(0)
 		for _, s := range n.slots {
 			if s.job.next(&s.request, false) {
+				n.caller.Assign(&s.request, s.number)
 				first = append(first, s)
 				n.busy.Add(1)
 			}
@@ -141,6 +144,7 @@ func (s *slot) done(r *rpc.Request) {
 		return
 	}
 	s.sent = now
+	n.caller.Assign(r, s.number)
 	n.transport.Start(r)
 }
 
@@ -198,6 +202,29 @@ func (l *load) close() {
 	}
 }
 
+// end is close for a load with nothing in flight, which first gives up what the
+// server holds for it. If that fails, the server lets go when the lease ends.
+func (l *load) end() {
+	const patience = 2 * time.Second
+	for _, n := range l.lanes {
+		ctx, cancel := context.WithTimeout(context.Background(), min(patience, l.timeout))
+		_ = n.caller.End(ctx)
+		cancel()
+	}
+	l.close()
+}
+
+// open readies a file for READ, or for WRITE too.
+func (n *lane) open(ctx context.Context, f *file, write bool) error {
+	ctx, cancel := n.patience(ctx)
+	defer cancel()
+	return named("OPEN", n.caller.Open(ctx, f.handle, write))
+}
+
+func (n *lane) patience(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, n.load.timeout, errStalled(n.load.timeout))
+}
+
 // total adds up the last run.
 func (l *load) total() (sum tally, latencies *hdrhistogram.Histogram) {
 	latencies = newHistogram()
@@ -213,7 +240,8 @@ func (l *load) total() (sum tally, latencies *hdrhistogram.Histogram) {
 
 // do makes one call outside a run, and leaves its results in r.
 func (n *lane) do(ctx context.Context, r *rpc.Request) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, n.load.timeout, errStalled(n.load.timeout))
+	ctx, cancel := n.patience(ctx)
 	defer cancel()
+	n.caller.Assign(r, 0)
 	return call3.Do(ctx, n.transport, r)
 }

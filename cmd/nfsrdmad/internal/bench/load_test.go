@@ -17,6 +17,11 @@ func (silentTransport) Start(*rpc.Request) {}
 func TestCallsAllocateNothing(t *testing.T) {
 	var backend store
 	target := backend.serve(t, "")[0]
+	callsAllocateNothing(t, target)
+	callsAllocateNothing(t, asV41(target))
+}
+
+func callsAllocateNothing(t *testing.T, target Target) {
 	plan := quickPlan("null", "getattr", "read", "randwrite", "list")
 	plan.Depths, plan.Connections, plan.Files = []int{1}, []int{1}, []int{5}
 	cases, err := plan.Cases()
@@ -30,6 +35,9 @@ func TestCallsAllocateNothing(t *testing.T) {
 		}
 		l, err := s.connect(t.Context(), 1, 1)
 		if err != nil {
+			t.Fatal(err)
+		}
+		if err := s.openFiles(t.Context(), l, c); err != nil {
 			t.Fatal(err)
 		}
 		s.addSlots(l, c)
@@ -48,7 +56,7 @@ func TestCallsAllocateNothing(t *testing.T) {
 			r.Done(r)
 		})
 		if allocations != 0 || n.calls != 102 || l.failure.Load() != nil {
-			t.Errorf("%s: %v allocations a call, %d calls, failed: %t", c, allocations, n.calls, l.failure.Load() != nil)
+			t.Errorf("%s on %s: %v allocations a call, %d calls, failed: %t", c, target.Name, allocations, n.calls, l.failure.Load() != nil)
 		}
 	}
 }
@@ -59,7 +67,7 @@ func TestListingThatDoesNotMoveOnEnds(t *testing.T) {
 	for _, word := range []uint32{0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0} {
 		reply.Uint32(word)
 	}
-	if err := new(listing).advance(&rpc.Request{Reply: reply.Bytes()}, nil); err == nil || err.Error() != "READDIR: "+errListingStuck.Error() {
+	if err := new(listing).advance(caller3{}, &rpc.Request{Reply: reply.Bytes()}, nil); err == nil || err.Error() != "READDIR: "+errListingStuck.Error() {
 		t.Errorf("got %v", err)
 	}
 }

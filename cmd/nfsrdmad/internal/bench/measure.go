@@ -18,7 +18,10 @@ func (s *session) measure(ctx context.Context, c Case) (Round, error) {
 	if err != nil {
 		return Round{}, err
 	}
-	defer l.close()
+	defer l.end()
+	if err := s.openFiles(ctx, l, c); err != nil {
+		return Round{}, err
+	}
 	s.addSlots(l, c)
 	runtime.GC() // so that no collection is under way
 	unstable := c.Stability == Stabilities[call3.Unstable]
@@ -78,6 +81,27 @@ func (s *session) measure(ctx context.Context, c Case) (Round, error) {
 	percentile := func(p float64) float64 { return float64(latencies.ValueAtPercentile(p)) / 1e3 }
 	round.P50, round.P99, round.P999 = percentile(50), percentile(99), percentile(99.9)
 	return round, nil
+}
+
+// openFiles readies each lane for a case.
+func (s *session) openFiles(ctx context.Context, l *load, c Case) (err error) {
+	for _, n := range l.lanes {
+		switch kind := c.workload().kind; {
+		case !fitsSlots(c, n.caller):
+			err = fmt.Errorf("the server now gives a session only %d slots", n.caller.Slots())
+		case kind == readKind:
+			err = n.open(ctx, s.readFile, false)
+		case kind == writeKind:
+			err = n.open(ctx, s.writeFile, true)
+		}
+		if err == nil && c.SyncWriters > 0 {
+			err = n.open(ctx, s.syncFile, true)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *session) addSlots(l *load, c Case) {

@@ -93,6 +93,11 @@ func (s *store) serve(t *testing.T, options string) []Target {
 	return []Target{{Name: "rdma", URL: rdma, Provider: iwarp.New(iwarp.Options{})}, {Name: "tcp", URL: tcp}}
 }
 
+func asV41(t Target) Target {
+	t.Name, t.URL.V41, t.URL.MountPort = t.Name+" v4.1", true, 0
+	return t
+}
+
 func quickPlan(workloads ...string) *Plan {
 	return &Plan{
 		Workloads: workloads, Sizes: []int64{5001}, Depths: []int{3}, Connections: []int{2}, Shapes: Shapes[:1],
@@ -123,8 +128,9 @@ func TestEveryWorkloadRunsAndLeavesNothing(t *testing.T) {
 	plan := quickPlan(Workloads()...)
 	plan.Files, plan.Stabilities, plan.SyncWriters = []int{700}, Stabilities, []int{0, 1} // several READDIRPLUS replies
 	plan.Verify, plan.Warmup = true, time.Millisecond
-	report := mustRun(t, plan, s.serve(t, "")...)
-	if want := (7 + 2*len(Stabilities)) * 2 * 2; len(report.Results) != want {
+	targets := s.serve(t, "")
+	report := mustRun(t, plan, targets[0], targets[1], asV41(targets[0]), asV41(targets[1]))
+	if want := (7 + 2*len(Stabilities)) * 2 * 4; len(report.Results) != want {
 		t.Fatalf("%d results, want %d", len(report.Results), want)
 	}
 	for _, r := range report.Results {
@@ -136,6 +142,16 @@ func TestEveryWorkloadRunsAndLeavesNothing(t *testing.T) {
 		}
 	}
 	s.wantNames(t)
+}
+
+func TestDepthPastTheSlotsIsNotRun(t *testing.T) {
+	var s store
+	plan := quickPlan("getattr")
+	plan.Depths = []int{1, 1000}
+	results := mustRun(t, plan, asV41(s.serve(t, "")[0])).Results
+	if results[0].Unavailable != "" || !strings.Contains(results[1].Unavailable, "slots") {
+		t.Errorf("the cases are unavailable because of %q and %q", results[0].Unavailable, results[1].Unavailable)
+	}
 }
 
 func TestFiguresAreTheServersOwnCount(t *testing.T) {

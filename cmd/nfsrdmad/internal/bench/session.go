@@ -12,6 +12,7 @@ import (
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+	"github.com/nfsrdmad/nfsrdmad/fs/client/call4"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/rpc/xprtrdma"
 )
@@ -23,6 +24,8 @@ type session struct {
 	target Target
 	plan   *Plan
 	root   call3.Handle
+	// model is the caller that mounted. It shows the size of calls, and sends no more.
+	model caller
 
 	// These are made when the first case needs them.
 	scratchName                   string
@@ -40,26 +43,41 @@ type directory struct {
 // connect returns a load with no slots. Each of its connections has made a call,
 // and so has its credits.
 func (s *session) connect(ctx context.Context, connections, depth int) (*load, error) {
-	const leastSlots = 128
 	l := &load{timeout: s.plan.Timeout}
 	for range connections {
-		dialing, cancel := context.WithTimeout(ctx, s.plan.Timeout)
-		transport, err := call3.Dial(dialing, s.target.URL, s.target.Provider,
-			xprtrdma.Options{Slots: max(depth, leastSlots), InlineSize: s.target.InlineSize})
-		if cancel(); err == nil {
-			var r rpc.Request
-			n := l.addLane(transport)
-			n.caller.Null(&r)
-			if err = n.do(ctx, &r); err == nil {
-				err = named("NULL", call3.DecodeNull(&r))
-			}
-		}
-		if err != nil {
-			l.close()
+		if err := s.connectLane(ctx, l, depth); err != nil {
+			l.end()
 			return nil, err
 		}
 	}
 	return l, nil
+}
+
+func (s *session) connectLane(ctx context.Context, l *load, depth int) error {
+	const leastSlots = 128
+	dialing, cancel := context.WithTimeout(ctx, s.plan.Timeout)
+	defer cancel()
+	transport, err := call3.Dial(dialing, s.target.URL, s.target.Provider,
+		xprtrdma.Options{Slots: max(depth, leastSlots), InlineSize: s.target.InlineSize})
+	if err != nil {
+		return err
+	}
+	n := l.addLane(transport, caller3{call3.NewCaller(nil)})
+	if s.target.URL.V41 {
+		starting, cancel := n.patience(ctx)
+		defer cancel()
+		started, err := call4.Start(starting, transport, max(depth, choreDepth))
+		if err == nil {
+			n.caller = caller4{started}
+		}
+		return err
+	}
+	var r rpc.Request
+	n.caller.Null(&r)
+	if err := n.do(ctx, &r); err != nil {
+		return err
+	}
+	return named("NULL", call3.DecodeNull(&r))
 }
 
 // prepare mounts, marks the cases that cannot be had, and makes what the others need.
@@ -72,7 +90,7 @@ func (s *session) prepare(ctx context.Context, results []*Result) error {
 	if err != nil {
 		return err
 	}
-	defer l.close()
+	defer l.end()
 	n := l.lanes[0]
 	if err := s.mount(ctx, n); err != nil {
 		return err
@@ -89,20 +107,16 @@ func (s *session) prepare(ctx context.Context, results []*Result) error {
 }
 
 func (s *session) mount(ctx context.Context, n *lane) (err error) {
-	mounting, cancel := context.WithTimeoutCause(ctx, s.plan.Timeout, errStalled(s.plan.Timeout))
+	mounting, cancel := n.patience(ctx)
 	defer cancel()
-	if s.root, err = n.caller.Mount(mounting, s.target.URL); err != nil {
-		return err
-	}
-	var r rpc.Request
-	n.caller.FSInfo(&r, s.root)
-	sizes, err := call(ctx, n, &r, call3.DecodeFSInfo)
-	s.MaxRead, s.MaxWrite, s.Transport = int64(sizes.Read), int64(sizes.Write), "tcp"
+	var sizes call3.Sizes
+	s.root, sizes, err = n.caller.mount(mounting, n, s.target.URL)
+	s.MaxRead, s.MaxWrite, s.Transport, s.model = int64(sizes.Read), int64(sizes.Write), "tcp", n.caller
 	if conn, ok := n.transport.(*xprtrdma.Conn); ok {
 		s.Transport, s.Provider, s.Credits = "rdma", s.target.Provider.Name(), conn.Credits()
 		s.InlineCall, s.InlineReply = conn.Thresholds()
 	}
-	return named("FSINFO", err)
+	return err
 }
 
 // provide makes what a case needs, and settles its number of files.
@@ -148,6 +162,9 @@ func (s *session) makeFile(ctx context.Context, n *lane, name string, size int64
 	if f.handle, err = s.makeInScratch(ctx, n, name, newFile); err != nil {
 		return nil, err
 	}
+	if err := n.open(ctx, f, true); err != nil {
+		return nil, err
+	}
 	return f, n.fill(ctx, f, s.MaxWrite)
 }
 
@@ -159,7 +176,7 @@ func (s *session) findReadFile(ctx context.Context, n *lane, leastSize int64) er
 		}
 		var r rpc.Request
 		n.caller.GetAttr(&r, handle)
-		attr, err := call(ctx, n, &r, call3.DecodeGetAttr)
+		attr, err := call(ctx, n, &r, n.caller.DecodeGetAttr)
 		if err != nil {
 			return named("GETATTR", err)
 		}
@@ -229,7 +246,7 @@ func (s *session) cleanUp(ctx context.Context) error {
 	}
 	l, err := s.connect(ctx, 1, choreDepth)
 	if err == nil {
-		defer l.close()
+		defer l.end()
 		err = l.lanes[0].removeTree(ctx, s.root, s.scratchName, 1)
 	}
 	if err != nil {

@@ -19,6 +19,8 @@ func (s *session) whyUnavailable(c Case) string {
 		return "the server reads at most " + formatSize(s.MaxRead)
 	case kind == writeKind && c.Size > s.MaxWrite:
 		return "the server writes at most " + formatSize(s.MaxWrite)
+	case !fitsSlots(c, s.model):
+		return fmt.Sprintf("the server gives a session %d slots", s.model.Slots())
 	case shape != rpc.ShapeAuto && s.target.URL.TCP:
 		return "TCP has no shapes"
 	case shape == rpc.ShapeInline:
@@ -31,11 +33,13 @@ func (s *session) whyUnavailable(c Case) string {
 	return ""
 }
 
-// whyNotInline sizes a call as the transport does, with the longest handle.
+func fitsSlots(c Case, of caller) bool { return c.Depth+c.SyncWriters <= of.Slots() }
+
+// whyNotInline sizes a call as the transport does, with the longest handle of NFSv3.
 func (s *session) whyNotInline(c Case) string {
 	const maxHandle = 64
 	var r rpc.Request
-	caller, handle := call3.NewCaller(nil), call3.Handle(strings.Repeat("h", maxHandle))
+	caller, handle := s.model, call3.Handle(strings.Repeat("h", maxHandle))
 	switch c.workload().kind {
 	case readKind:
 		caller.Read(&r, handle, 0, make([]byte, c.Size))
