@@ -3,7 +3,6 @@ package test
 import (
 	"fmt"
 	"regexp"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -41,8 +40,8 @@ func TestPrintedCommands(t *testing.T) {
 			t.Cleanup(func() { g.Try(t, "umount -il /mnt || :; rdma link delete siw0") })
 			g.Run(t, link)
 			g.Run(t, mount)
-			if got := (&suite.Mount{Client: g.Machine, Dir: "/mnt"}).Stats(t).Transport(); got != "rdma" {
-				t.Errorf("the transport is %q, want rdma", got)
+			if stats := (&suite.Mount{Client: g.Machine, Dir: "/mnt"}).Stats(t); stats.Transport() != "rdma" || stats.Option("vers") != "4.2" {
+				t.Errorf("mounted with %v, want version 4.2 over RDMA", stats["opts"])
 			}
 
 			const sums = "; find . -type f | sort | xargs cksum"
@@ -97,28 +96,4 @@ func TestClientNotAllowed(t *testing.T) {
 			server.Process.Await(t, regexp.QuoteMeta(second))
 		})
 	}
-}
-
-// TestVersionFallback mounts with no vers= and no ports, so that mount begins
-// with version 4.2. The way down to version 3 leads through rpcbind, which only
-// the guest may run, so the daemon is there too.
-func TestVersionFallback(t *testing.T) {
-	g := guest.Boot(t, guest.Options{})
-	g.AddDevice(t, guest.Siw)
-	server := suite.Daemon{Machine: g.Machine, Addr: guest.Addr, Allow: guest.Addr, Provider: "iwarp"}.Start(t)
-	// PMAPPROC_SET (RFC 1833 section 3.2) for MOUNT version 3 on TCP.
-	g.Run(t, `rpcbind; python3 -c '
-import socket, struct
-portmap = socket.socket(type=socket.SOCK_DGRAM)
-portmap.sendto(struct.pack(">14I", 1, 0, 2, 100000, 2, 1, 0, 0, 0, 0, 100005, 3, 6, 2049), ("127.0.0.1", 111))
-assert portmap.recv(100)[-1] == 1'`)
-	attempts := g.Run(t, "mount -v -t nfs -o rdma,nolock,retry=0 "+guest.Addr+":"+server.Path+" /mnt 2>&1")
-	if !strings.Contains(attempts, "vers=4.2") {
-		t.Errorf("mount did not try version 4.2:\n%s", attempts)
-	}
-	stats := (&suite.Mount{Client: g.Machine, Dir: "/mnt"}).Stats(t)
-	if stats.Option("vers") != "3" || stats.Transport() != "rdma" {
-		t.Errorf("mounted with %v, want version 3 over RDMA", stats["opts"])
-	}
-	g.Run(t, "echo here >/mnt/f; umount /mnt; grep -x here "+server.Dir+"/f")
 }

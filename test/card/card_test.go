@@ -38,13 +38,14 @@ func TestKernelClient(t *testing.T) {
 	if t.Failed() {
 		return
 	}
-	server := suite.Daemon{
+	daemon := suite.Daemon{
 		Machine: machine, Program: *program, Addr: *addr, Allow: *addr, Provider: *provider,
 		RDMAPort: 22049, TCPPort: 22050, // the usual ports may be another server's
-	}.Start(t)
-	options := suite.V3RDMA
-	if address.Is6() {
-		options = strings.Replace(options, "proto=rdma", "proto=rdma6", 1)
 	}
-	suite.Run(t, machine, server, options)
+	for _, version := range []struct{ name, options string }{{"3", suite.V3RDMA}, {"4.1", suite.V41RDMA}, {"4.2", suite.V42RDMA}} {
+		if address.Is6() {
+			version.options = strings.Replace(version.options, "proto=rdma", "proto=rdma6", 1)
+		}
+		t.Run(version.name, func(t *testing.T) { suite.Run(t, machine, daemon.Start(t), version.options) })
+	}
 }

@@ -51,6 +51,9 @@ func (c *compound) describe(want wire4.Bitmap) wire4.Status {
 		return status
 	}
 	status := c.describeFilesystem(want)
+	if c.current.Export != nil && c.attr.Type == fs.Directory {
+		c.file.MountedOn = c.gate.MountedOn(c.current.ID)
+	}
 	if want.Has(wire4.AttrFileHandle) {
 		c.file.Handle = c.handle()
 	}

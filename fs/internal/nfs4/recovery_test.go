@@ -147,5 +147,6 @@ func TestIdentityGoesWithTheStateDirectory(t *testing.T) {
 	f.restart()
 	same(t, "the identity after a restart", identity(f), before)
 	same(t, "another directory's is the same", identity(newDurableFixture(t)) == before, false)
-	same(t, "two without a directory are the same", identity(newFixture(t)) == identity(newFixture(t)), false)
+	stateless := identity(newFixture(t))
+	same(t, "two without a directory are the same", identity(newFixture(t)) == stateless, false)
 }

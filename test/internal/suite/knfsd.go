@@ -20,7 +20,7 @@ func StartKnfsd(t testing.TB, g *guest.Guest) *Server {
 		rpc.mountd --port 20048`)
 	s := &Server{
 		Machine: g.Machine, Addr: guest.Addr, Path: "/srv/knfsd", Dir: "/srv/knfsd",
-		RDMAPort: 20049, TCPPort: 2049, MountPort: 20048, servesV4: true,
+		RDMAPort: 20049, TCPPort: 2049, MountPort: 20048,
 		start: func(t testing.TB) { g.Run(t, "rpc.nfsd --grace-time 10 --lease-time 10 --rdma=20049 8") },
 		stop:  func(t testing.TB, _ syscall.Signal) { g.Run(t, "rpc.nfsd 0") },
 	}

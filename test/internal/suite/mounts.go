@@ -24,13 +24,9 @@ var mountCases = []testCase{
 		c.client("echo here >" + guest.Quote(m.Dir+c.folder+"/f"))
 		c.same(c.store("cat f"), "here")
 	}},
-	{"version 4.2 is served, or refused so that mount falls back", func(c *trial) {
+	{"version 4.2 is served", func(c *trial) {
 		m := newMountPoint(c, c.mount.Client)
 		command := c.server.mountCommand("vers=4.2,proto="+option(c.options, "proto"), "") + " " + guest.Quote(m.Dir)
-		if !c.server.servesV4 {
-			c.refused(command, "Protocol not supported")
-			return
-		}
 		c.client(command)
 		c.same(m.Stats(c).Option("vers"), "4.2")
 	}},

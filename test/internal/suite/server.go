@@ -26,10 +26,9 @@ type Server struct {
 	// Process is the daemon, or nil while it is down. knfsd has none.
 	Process *guest.Process
 
-	servesV4 bool
-	up       bool
-	start    func(testing.TB)
-	stop     func(testing.TB, syscall.Signal)
+	up    bool
+	start func(testing.TB)
+	stop  func(testing.TB, syscall.Signal)
 }
 
 // Stop ends the server with SIGTERM, after which it must exit cleanly, or with SIGKILL.

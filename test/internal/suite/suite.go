@@ -18,7 +18,7 @@ type testCase struct {
 // Run runs every case as a subtest, each in a new folder of the export. The last
 // ones restart the server, so an export in memory is empty afterwards.
 func Run(t *testing.T, client *guest.Machine, server *Server, options string) {
-	run(t, client, server, options, slices.Concat(dataCases, fioCases, nameCases, attributeCases, workCases, mountCases))
+	run(t, client, server, options, slices.Concat(dataCases, fioCases, nameCases, attributeCases, workCases, versionCases(options), mountCases))
 	for i := range restartCases {
 		// A mount for each, since one of an export in memory does not outlive a restart.
 		run(t, client, server, options, restartCases[i:i+1])
@@ -29,6 +29,11 @@ func Run(t *testing.T, client *guest.Machine, server *Server, options string) {
 // from another in nothing but the link.
 func RunData(t *testing.T, client *guest.Machine, server *Server, options string) {
 	run(t, client, server, options, slices.Concat(dataCases, fioCases, mountCases))
+}
+
+// RunVersion runs only the cases for what the mount's version adds to NFSv3.
+func RunVersion(t *testing.T, client *guest.Machine, server *Server, options string) {
+	run(t, client, server, options, versionCases(options))
 }
 
 func run(t *testing.T, client *guest.Machine, server *Server, options string, cases []testCase) {

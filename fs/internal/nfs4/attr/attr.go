@@ -3,6 +3,7 @@
 package attr
 
 import (
+	"cmp"
 	"strconv"
 	"time"
 
@@ -53,6 +54,8 @@ type File struct {
 	Handle []byte
 	// Error is why a listing has no other attributes for the file.
 	Error wire4.Status
+	// MountedOn is the file ID of the directory that this one covers, or 0 for none.
+	MountedOn uint64
 
 	FSID   uint64
 	Info   *fs.Info
@@ -97,8 +100,10 @@ func (f *File) encodeValue(e *xdr.Encoder, number wire4.Attr) {
 		e.Uint64(Change(a))
 	case wire4.AttrSize:
 		e.Uint64(a.Size)
-	case wire4.AttrFileID, wire4.AttrMountedOnFileID:
+	case wire4.AttrFileID:
 		e.Uint64(a.FileID)
+	case wire4.AttrMountedOnFileID:
+		e.Uint64(cmp.Or(f.MountedOn, a.FileID))
 	case wire4.AttrMode:
 		e.Uint32(a.Mode)
 	case wire4.AttrNumLinks:
