@@ -1,7 +1,7 @@
 #!/bin/bash
 # build.sh FOLDER makes the .deb and the static tarball there, for this machine's
 # architecture. VERSION replaces the version that Go takes from Git, and BUILDFLAGS
-# replaces -trimpath.
+# replaces the flags of go build.
 set -euo pipefail
 umask 022
 
@@ -11,7 +11,7 @@ out=$(realpath "$1")
 cd "$(dirname "$0")/.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-read -ra build_flags <<<"${BUILDFLAGS--trimpath}"
+read -ra build_flags <<<"${BUILDFLAGS--trimpath -buildvcs=auto}"
 arch=$(go env GOARCH)
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 export SOURCE_DATE_EPOCH

@@ -269,9 +269,11 @@ func (s *survey) layout() export.Layout {
 	}
 	for _, site := range s.order {
 		for _, j := range site.junctions {
+			var root fs.Entry
+			j.inner.backend.Root(new(fs.Caller), &root) // fs/local knows the ID even if this fails
 			for _, outer := range site.exports {
 				for _, inner := range j.inner.exports {
-					l.Mounts = append(l.Mounts, export.Mount{Outer: outer, Inner: inner, Dir: j.dir, Name: j.name})
+					l.Mounts = append(l.Mounts, export.Mount{Outer: outer, Inner: inner, Dir: j.dir, Name: j.name, Root: root.ID})
 				}
 			}
 		}

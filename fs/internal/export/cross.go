@@ -11,6 +11,8 @@ type Mount struct {
 	Outer, Inner *Export
 	Dir          fs.ID
 	Name         string
+	// Root is the ID of Inner's root.
+	Root fs.ID
 }
 
 type place struct {
@@ -70,6 +72,16 @@ func (g *Gate) Lookup(dir fs.ID, name string, out *fs.Entry, dirAttr *fs.Attr) f
 		}
 	}
 	return from.Backend.Lookup(&g.Caller, dir, name, out, dirAttr)
+}
+
+// MountedOn returns a file ID for the directory that a file of g.Export covers, or 0 if
+// it is not the root of a mount. Filesystems of one type have the same number for their
+// roots, so a client that used the root's own would see a directory inside itself.
+func (g *Gate) MountedOn(id fs.ID) uint64 {
+	if up := g.table.view.Load().up[g.Export]; len(up) > 0 && up[0].Root == id {
+		return g.Export.FSID()
+	}
+	return 0
 }
 
 // MayCross reports whether an entry that g.Export's backend lists in dir may lead to
