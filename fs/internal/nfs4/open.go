@@ -31,7 +31,22 @@ type opening struct {
 	before, after uint64
 }
 
+// open looks a name up again if its file is removed before it can be held. STALE would
+// tell the client that the directory is gone.
 func (c *compound) open(op *args.Op) wire4.Status {
+	start := c.current
+	for range createAttempts {
+		if status := c.openOnce(op); status != wire4.ErrStale || c.current.File == start.File {
+			return status
+		}
+		if status := c.moveTo(start); status != wire4.OK {
+			return status
+		}
+	}
+	return wire4.ErrDelay
+}
+
+func (c *compound) openOnce(op *args.Op) wire4.Status {
 	o := opening{compound: c, op: op, Opening: clients.Opening{
 		Owner: op.Owner, Access: wire4.Share(op.Flags &^ (wire4.WantMask | wire4.WantFlags)), Deny: wire4.Share(op.Deny),
 		Reclaim: op.Claim == wire4.ClaimPrevious,
@@ -137,6 +152,7 @@ func (o *opening) permit() wire4.Status {
 	}
 	reads, writes := o.Access&wire4.ShareRead != 0, o.Access&wire4.ShareWrite != 0
 	switch {
+	case status == wire4.ErrStale && o.created: // see grant
 	case status != wire4.OK:
 		return status
 	case writes && o.readOnly():
@@ -178,9 +194,13 @@ func (o *opening) grant() wire4.Status {
 	var unhold func()
 	if holder, ok := o.backend().(fs.Holder); ok {
 		var errno fs.Errno
-		// Out of descriptors, the file is open all the same, and only fails to outlive
-		// its last name. To refuse would let one client keep all others from opening.
-		if unhold, errno = holder.Hold(o.caller(), o.current.ID); errno != 0 && errno != syscall.EMFILE && errno != syscall.EOPNOTSUPP {
+		switch unhold, errno = holder.Hold(o.caller(), o.current.ID); {
+		case errno == syscall.EMFILE:
+			// Out of descriptors, the file is open all the same, and only fails to outlive
+			// its last name. To refuse would let one client keep all others from opening.
+		case errno == syscall.ESTALE && o.created:
+			// Someone has seen the new file and removed it, so the create cannot fail now.
+		case errno != 0 && errno != syscall.EOPNOTSUPP:
 			return o.status(errno)
 		}
 	}
