@@ -20,7 +20,7 @@ UNIT_PACKAGES = $(shell $(list_imports) | grep -vF '$(HARNESS) ' | cut -d' ' -f1
 SCRIPTS = $(shell find . \( -name .git -o -path ./build \) -prune -o -type f \
 	-exec awk 'FILENAME ~ /\.sh$$/ || /^\043!.*[\/ ](ba|da)?sh( |$$)/ { print FILENAME } { nextfile }' {} +)
 
-.PHONY: all package test lint build unit guest fuzz test-card test-knfsd bench
+.PHONY: all package test lint build unit guest fuzz soak test-card test-knfsd bench
 .NOTPARALLEL:
 
 all:
@@ -58,13 +58,21 @@ guest:
 	go test -count=1 -run '$(RUN)' -v -p 1 -timeout 60m $(GUEST_PACKAGES)
 
 fuzz:
-	@set -e; for package in $(UNIT_PACKAGES); do \
+	@set -e; for package in $$(grep -rl --include='*_test.go' '^func Fuzz' . | xargs dirname | sort -u); do \
 		targets=$$(go test -list '^Fuzz' $$package); \
 		for target in $$(echo "$$targets" | grep '^Fuzz'); do \
 			echo "$$package $$target"; \
 			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
 		done; \
 	done
+
+# SEED chooses the workloads and the points of the faults.
+soak: SEED ?= 1
+soak:
+	go test -count=1 -v -timeout 60m ./test/faults -soak -seed $(SEED)
+	go test -count=1 -run '^TestAnyLayout' -timeout 60m ./rpc/svcrdma -rapid.checks 20000 -rapid.seed $(SEED)
+	go test -count=10 -timeout 60m ./test/access
+	$(MAKE) fuzz FUZZTIME=5m
 
 test-card:
 	@test -n '$(ADDR)' || { echo "name the card's address: make test-card ADDR=..."; exit 2; }

@@ -1,0 +1,145 @@
+// Package daemon runs the real command on loopback, and calls it one procedure at a
+// time, in any version and over either transport. Its client checks no name and no
+// handle, so a test can send what a kernel never would.
+package daemon
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// Patience bounds each wait for something that should happen at once.
+const Patience = time.Minute
+
+var program string
+
+// Main builds the command, runs the tests and returns their exit status.
+func Main(m *testing.M) int {
+	dir, err := os.MkdirTemp("", "nfsrdmad-")
+	if err == nil {
+		defer os.RemoveAll(dir)
+		err = os.Chmod(dir, 0o755)
+	}
+	if err == nil {
+		program = filepath.Join(dir, "nfsrdmad")
+		build := exec.Command("go", "build", "-buildvcs=false", "-o", program, "github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad")
+		build.Stderr = os.Stderr
+		err = build.Run()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "build the command:", err)
+		return 1
+	}
+	return m.Run()
+}
+
+// Must ends the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Unavailable skips the test, or fails it when CI is set.
+func Unavailable(t testing.TB, why string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatal("cannot run, and CI is set: ", why)
+	}
+	t.Skip("cannot run: ", why)
+}
+
+// Config says how to run the server.
+type Config struct {
+	State string
+	// UID is its user and group; 0 leaves it those of the test.
+	UID  uint32
+	Args []string
+}
+
+// Command returns a command that ends with the test at the latest.
+func (c Config) Command(ctx context.Context) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, program, "serve", "--provider", "iwarp", "--listen", "127.0.0.1",
+		"--rdma-port", "0", "--tcp-port", "0", "--state-dir", c.State)
+	cmd.Args = append(cmd.Args, c.Args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if c.UID != 0 {
+		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: c.UID, Gid: c.UID}
+	}
+	return cmd
+}
+
+// A Daemon is a running server.
+type Daemon struct {
+	Cmd       *exec.Cmd
+	rdma, tcp string
+	log       string
+}
+
+// Start returns once the server listens.
+func (c Config) Start(t testing.TB) *Daemon {
+	t.Helper()
+	d := &Daemon{Cmd: c.Command(t.Context()), log: filepath.Join(t.TempDir(), "log")}
+	log, err := os.Create(d.log)
+	Must(t, err)
+	defer log.Close()
+	d.Cmd.Stderr = log
+	banner, err := d.Cmd.StdoutPipe()
+	Must(t, err)
+	Must(t, d.Cmd.Start())
+	t.Cleanup(func() {
+		d.Kill()
+		if text := d.Log(); strings.Contains(text, "panic") || strings.Contains(text, "fatal error") {
+			t.Errorf("the server panicked:\n%s", text)
+		} else if t.Failed() && text != "" {
+			t.Logf("the server's log ends:\n%s", text[max(0, len(text)-1000):])
+		}
+	})
+	defer time.AfterFunc(Patience, func() { d.Cmd.Process.Kill() }).Stop()
+	for lines := bufio.NewScanner(banner); d.tcp == "" || d.rdma == ""; {
+		if !lines.Scan() {
+			t.Fatalf("the server did not start: %s", d.Log())
+		}
+		if words := strings.Fields(lines.Text()); len(words) > 1 && words[0] == "RDMA:" {
+			d.rdma = words[1]
+		} else if len(words) > 1 && words[0] == "TCP:" {
+			d.tcp = words[1]
+		}
+	}
+	return d
+}
+
+// Kill sends SIGKILL and waits for the end of the process.
+func (d *Daemon) Kill() {
+	d.Cmd.Process.Kill()
+	d.Cmd.Wait()
+}
+
+// Log returns what the server has logged.
+func (d *Daemon) Log() string {
+	text, _ := os.ReadFile(d.log)
+	return string(text)
+}
+
+// Address returns where the server listens for a way.
+func (d *Daemon) Address(w Way) string {
+	if w.TCP {
+		return d.tcp
+	}
+	return d.rdma
+}
+
+// Dial connects straight to the server.
+func (d *Daemon) Dial(t testing.TB, w Way) *Client {
+	t.Helper()
+	return Dial(t, w, d.Address(w))
+}
