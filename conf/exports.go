@@ -170,6 +170,8 @@ func splitRule(w word, more bool) (client, list string, err error) {
 	client, list, opened := strings.Cut(w.text, "(")
 	list, rest, closed := strings.Cut(list, ")")
 	switch {
+	case w.text == "":
+		err = w.errorf(`"" is no client; write * for everyone`)
 	case opened && !closed && more:
 		err = w.errorf("there is a space after %q; separate options with commas alone, and close them with )", w.text)
 	case opened && !closed:

@@ -105,6 +105,7 @@ var badFiles = []struct{ text, want string }{
 	{"/a n1 (rw)\n", `F:1: .*"n1\(rw\)".*"n1 \*\(rw\)"`},
 	{"/a n1 \\\n(rw)\n", `F:2: the space`},
 	{"\n/a n1(rw, sync)\n", `F:2: there is a space after "n1\(rw,"`},
+	{"/a n1(rw) \"\"\n", `F:1: "" is no client`},
 	{"/a n1(rw\n", `F:1: .*closing \)`},
 	{"/a n1(rw),n2(rw)\n", `F:1: .*spaces alone`},
 	{"/a n1 \\\n n2(read)\n", `F:2: export option "read": unknown`},

@@ -82,6 +82,13 @@ func (e *Export) OptionsFor(client netip.Addr) *conf.Options {
 	return options
 }
 
+// Undecided reports whether the rules need a look-up for a client that has failed, or
+// has not yet ended. It never waits.
+func (e *Export) Undecided(client netip.Addr) bool {
+	_, errno := e.decide(client, nil)
+	return errno == syscall.EAGAIN
+}
+
 // decide gives EAGAIN if it comes to a rule that needs a look-up, and that fails.
 // It calls willBlock before it waits for one, and does not wait if that is nil.
 func (e *Export) decide(client netip.Addr, willBlock func()) (*conf.Options, fs.Errno) {

@@ -25,6 +25,9 @@ type compound struct {
 	args args.Compound
 	// tree is nil until the call needs it.
 	tree *pseudo.Tree
+	// undecided, set with tree, says that some export awaits the client's name. That one
+	// must not seem to be gone, nor hold up the others.
+	undecided bool
 
 	call  *rpc.Call
 	reply *xdr.Encoder

@@ -11,14 +11,15 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 )
 
-// loadTree fixes the pseudo-filesystem for the rest of the call. It fails if the rules
-// need the client's name and that cannot be had, since exports would seem to be gone.
+// loadTree fixes the pseudo-filesystem for the rest of the call. It fails if the root
+// depends on the client's name and that cannot be had.
 func (c *compound) loadTree() wire4.Status {
 	if c.tree == nil {
-		if errno := c.gate.Prepare(c.call); errno != 0 {
-			return c.status(errno)
+		tree := c.server.tree.Load()
+		if c.undecided = c.gate.Prepare(c.call) != 0; c.undecided && tree.RootUndecided(c.addr()) {
+			return wire4.ErrDelay
 		}
-		c.tree = c.server.tree.Load()
+		c.tree = tree
 	}
 	return wire4.OK
 }
@@ -105,6 +106,9 @@ func (c *compound) descendFrom(here *pseudo.Node, name string) wire4.Status {
 	c.entry, c.change = fs.Entry{}, fs.Change{}
 	var child *pseudo.Node
 	if here != nil {
+		if c.undecided && here.ChildUndecided(c.addr(), name) {
+			return wire4.ErrDelay
+		}
 		child = here.Child(c.addr(), name)
 	}
 	switch {

@@ -77,7 +77,9 @@ func (c *compound) putFH(op *args.Op) wire4.Status {
 		if c.current.node = c.tree.Open(c.addr(), handle); bytes.Equal(handle, root.Handle()) {
 			c.current.node = root
 		}
-		if c.current.node == nil {
+		if c.current.node == nil && c.undecided {
+			return wire4.ErrDelay
+		} else if c.current.node == nil {
 			return wire4.ErrStale
 		}
 		return wire4.OK
