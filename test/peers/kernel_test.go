@@ -13,10 +13,14 @@ import (
 // BenchmarkKernel holds nfsrdmad against knfsd. Both servers and the client are in the guest.
 func BenchmarkKernel(b *testing.B) {
 	const cpus = 2
+	program := guest.Build(b, "cmd/nfsrdmad")
 	g := guest.Boot(b, guest.Options{CPUs: cpus})
 	g.AddDevice(b, guest.Rxe)
 	g.Run(b, "mount -t tmpfs tmp /tmp") // where the daemon's export will be
-	ours := suite.Daemon{Machine: g.Machine, Addr: guest.Addr, Allow: guest.Addr, Provider: "verbs", RDMAPort: 20050, TCPPort: 2050}.Start(b)
+	ours := suite.Daemon{
+		Machine: g.Machine, Program: g.Install(b, program), Addr: guest.Addr, Allow: guest.Addr,
+		Provider: "verbs", RDMAPort: 20050, TCPPort: 2050,
+	}.Start(b)
 	g.Run(b, fmt.Sprintf(`
 		head -c 64M /dev/urandom >%[1]s/data
 		mount -t nfsd nfsd /proc/fs/nfsd

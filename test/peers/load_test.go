@@ -31,11 +31,6 @@ func (s *sandbox) bench(b *testing.B, options string, targets ...target) []resul
 	fmt.Print(table)
 
 	var output struct {
-		Machine struct {
-			CPU, Kernel, Go string
-			Cores           int
-			Memory          float64 `json:"memory_bytes"`
-		}
 		Results []struct {
 			Unavailable string
 			Rounds      []map[string]float64
@@ -44,8 +39,6 @@ func (s *sandbox) bench(b *testing.B, options string, targets ...target) []resul
 	text, err := os.ReadFile(outFile(b, ".json"))
 	check(b, err)
 	check(b, json.Unmarshal(text, &output))
-	m := output.Machine
-	report.machine = fmt.Sprintf("%s, %d cores, %.0f GiB, Linux %s, %s", m.CPU, m.Cores, m.Memory/(1<<30), m.Kernel, m.Go)
 
 	var results []result
 	for _, r := range output.Results {

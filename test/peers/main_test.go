@@ -6,11 +6,14 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/test/internal/guest"
 )
 
 var (
@@ -32,10 +35,7 @@ var report struct {
 func TestMain(m *testing.M) {
 	status := m.Run()
 	if report.Len() > 0 {
-		text := fmt.Sprintf("Measured on %s with `%s`.\n%s", time.Now().Format(time.DateOnly), command(), report.String())
-		if report.machine != "" {
-			text = "Machine: " + report.machine + ".\n" + text
-		}
+		text := fmt.Sprintf("Machine: %s.\nMeasured on %s with `%s`.\n%s", report.machine, time.Now().Format(time.DateOnly), command(), report.String())
 		fmt.Print("\n", text, "\n")
 		if err := os.WriteFile(filepath.Join(*outDir, "report.md"), []byte(text), 0o666); err != nil {
 			fmt.Println(err)
@@ -78,6 +78,9 @@ func check(b *testing.B, err error) {
 	}
 }
 
+const describeMachine = `echo "$(lscpu | sed -n 's/^Model name: *//p'), $(nproc) cores," \
+	"$(awk '/^MemTotal/ { printf "%.0f", $2 / 2^20 }' /proc/meminfo) GiB, Linux $(uname -r)"`
+
 // A table is a section of the report. One that gets no row is left out.
 type table struct {
 	rows   [][]string
@@ -89,6 +92,7 @@ func newTable(b *testing.B, title, note string, headings ...string) *table {
 		b.Fatal("-rounds and -duration must be above 0, and -files at least 100")
 	}
 	check(b, os.MkdirAll(*outDir, 0o777))
+	report.machine = guest.Local(b).Run(b, describeMachine) + ", " + runtime.Version()
 	t := new(table)
 	b.Cleanup(func() {
 		if len(t.rows) > 0 {

@@ -20,6 +20,9 @@ type target struct {
 	*daemon
 }
 
+// v3Ports matches within the NFSv3 mount command that the daemon prints.
+var v3Ports = regexp.MustCompile(`\bport=(\d+),mountport=(\d+)\D`)
+
 // startNFSRDMAD serves with the default options.
 func (s *sandbox) startNFSRDMAD(b *testing.B, user int) (iwarp, tcp target) {
 	state, err := os.MkdirTemp(s.home, "state-")
@@ -41,7 +44,7 @@ func (s *sandbox) startNFSRDMAD(b *testing.B, user int) (iwarp, tcp target) {
 			s.host.Run(b, "cp "+guest.Quote(profileFile)+" "+guest.Quote(outFile(b, ".server.pprof")))
 		})
 	}
-	ports := regexp.MustCompile(`\bport=(\d+),mountport=(\d+)`).FindStringSubmatch(d.Await(b, suite.Ready))
+	ports := v3Ports.FindStringSubmatch(d.Await(b, v3Ports.String()))
 	return target{"iwarp", s.url(s.export, "rdma", ports[1], ports[2]), d}, target{"tcp", s.url(s.export, "tcp", ports[2], ports[2]), d}
 }
 
