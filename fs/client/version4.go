@@ -80,8 +80,7 @@ func (v *version4) lookup(ctx context.Context, dir call3.Handle, name string) (c
 }
 
 func (v *version4) readLink(ctx context.Context, link call3.Handle) (string, error) {
-	target := make([]byte, maxPath)
-	return ask(ctx, v, func(r *rpc.Request) { v.caller.ReadLink(r, link, target) }, ops4.DecodeReadLink)
+	return ask(ctx, v, func(r *rpc.Request) { v.caller.ReadLink(r, link) }, ops4.DecodeReadLink)
 }
 
 func (v *version4) list(ctx context.Context, dir call3.Handle, at *call3.Cursor, plus bool, each func([]byte, call3.Entry)) error {

@@ -7,6 +7,8 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/xdr"
 )
 
+const maxTarget = 4096
+
 // Read fills r with a READ for len(into) bytes, which land in into.
 func (c *Caller) Read(r *rpc.Request, file *File, offset uint64, into []byte) {
 	e := c.on(r, file.Handle, looks, wire4.OpRead, 0)
@@ -16,27 +18,13 @@ func (c *Caller) Read(r *rpc.Request, file *File, offset uint64, into []byte) {
 	r.Sink, r.SeekPayload = into, seekReadData
 }
 
-func seekResults(d *xdr.Decoder, op wire4.Op) bool {
+func seekReadData(d *xdr.Decoder) bool {
 	if status, _ := header(d); status != wire4.OK {
 		return false
 	}
-	skipTo(d, op)
-	return true
-}
-
-func seekReadData(d *xdr.Decoder) bool {
-	if !seekResults(d, wire4.OpRead) {
-		return false
-	}
+	skipTo(d, wire4.OpRead)
 	d.Uint32() // eof
 	return true
-}
-
-func finishSink(d *xdr.Decoder, r *rpc.Request) error {
-	if d.Count(len(r.Sink)) != r.Placed {
-		d.Fail(xdr.ErrValue)
-	}
-	return finish(d)
 }
 
 // DecodeRead returns how many bytes were read, and whether they end the file.
@@ -45,8 +33,10 @@ func DecodeRead(r *rpc.Request) (n int, eof bool, err error) {
 	if err != nil {
 		return 0, false, err
 	}
-	eof = d.Bool()
-	if err := finishSink(d, r); err != nil {
+	if eof = d.Bool(); d.Count(len(r.Sink)) != r.Placed {
+		d.Fail(xdr.ErrValue)
+	}
+	if err := finish(d); err != nil {
 		return 0, false, err
 	}
 	return r.Placed, eof, nil
@@ -91,20 +81,19 @@ func DecodeCommit(r *rpc.Request) (verifier uint64, err error) {
 	return verifier, finish(d)
 }
 
-// ReadLink fills r with a READLINK. The link's target lands in into, and must fit.
-func (c *Caller) ReadLink(r *rpc.Request, link call3.Handle, into []byte) {
+// ReadLink fills r with a READLINK. It offers no Write chunk, because Linux 6.12
+// then answers with a reply that cannot be decoded.
+func (c *Caller) ReadLink(r *rpc.Request, link call3.Handle) {
 	c.on(r, link, looks, wire4.OpReadLink, 0)
-	r.Sink, r.SeekPayload = into, func(d *xdr.Decoder) bool { return seekResults(d, wire4.OpReadLink) }
+	r.MaxReply += maxTarget
 }
 
 // DecodeReadLink returns the link's target.
 func DecodeReadLink(r *rpc.Request) (string, error) {
 	d, err := results(r, wire4.OpReadLink)
-	if err == nil {
-		err = finishSink(d, r)
-	}
 	if err != nil {
 		return "", err
 	}
-	return string(r.Sink[:r.Placed]), nil
+	target := d.String(maxTarget)
+	return target, finish(d)
 }
