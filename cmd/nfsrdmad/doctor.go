@@ -52,6 +52,9 @@ func (f *doctorFlags) run(cmd *cobra.Command, args []string) error {
 		if err != nil {
 			return err
 		}
+		if u.V41 {
+			return errors.New("doctor tries a server with NFSv3; leave out vers=4.1")
+		}
 		visit = doctor.NewVisit(ctx, u, f.timeout)
 		f.role.Client, f.role.Netdev = true, visit.Netdev
 	} else if cmd.Flags().Changed("provider") {

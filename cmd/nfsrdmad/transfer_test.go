@@ -135,6 +135,18 @@ func (r *transferRig) roundTrip() {
 			r.Errorf("got %q back for %q", got, text)
 		}
 	}
+	// NFSv4.1 needs no MOUNT, so the port for that can be wrong.
+	v41 := func(name string) string {
+		return "nfs://127.0.0.1" + r.export + name + "?vers=4.1&mountport=1&port=" + r.rdmaPort
+	}
+	r.succeed("", "put", "data", v41("/sub/four"))
+	r.wantFile(r.export+"/sub/four", string(r.data), 0o500)
+	if got := r.succeed("", "get", v41("/sub/link"), "-"); got != string(r.data) {
+		r.Errorf("got %d other bytes over NFSv4.1", len(got))
+	}
+	if got := r.succeed("", "ls", v41("/sub")); got != "four\nlink\n" {
+		r.Errorf("listed %q over NFSv4.1", got)
+	}
 	r.wantNames(r.export, "a b data sub")
 	r.wantNames(r.work+"/back", "link")
 }
