@@ -42,14 +42,15 @@ func record(t *testing.T, g *guest.Guest, work func()) capture {
 
 	const magic, version, snapLength, ethernet = 0xa1b2c3d4, 2<<16 | 4, 1 << 17, 1
 	pcap := appendWords(nil, magic, version, 0, 0, snapLength, ethernet)
-	frame := make([]byte, snapLength)
+	buffer, realign := make([]byte, snapLength), realigner{}
 	for number := uint32(0); ; number++ {
-		n, err := unix.Read(socket, frame)
+		n, err := unix.Read(socket, buffer)
 		if err == unix.EAGAIN {
 			break
 		}
 		must(t, err)
-		pcap = append(appendWords(pcap, number/1000, number%1000*1000, uint32(n), uint32(n)), frame[:n]...)
+		frame := realign.frame(t, buffer[:n])
+		pcap = append(appendWords(pcap, number/1000, number%1000*1000, uint32(len(frame)), uint32(len(frame))), frame...)
 	}
 	stats, err := unix.GetsockoptTpacketStats(socket, unix.SOL_PACKET, unix.PACKET_STATISTICS)
 	must(t, err)

@@ -73,7 +73,7 @@ func (c capture) testDecoding(t *testing.T) {
 }
 
 func (c capture) testFPDUSizes(t *testing.T, mtu int) {
-	const mpaReplyHeader, ipHeader = 20, 20
+	const ipHeader = 20
 	numbers := func(filter, field string) (values []int) {
 		for _, text := range c.fields(t, fromServer+" && "+filter, field) {
 			value, err := strconv.Atoi(text)
@@ -86,9 +86,9 @@ func (c capture) testFPDUSizes(t *testing.T, mtu int) {
 		return values
 	}
 	mss := mtu - ipHeader - slices.Min(numbers("tcp.len > 0", "tcp.hdr_len"))
-	largest, decoded := 0, mpaReplyHeader+numbers("iwarp_mpa.rep", "iwarp_mpa.pdlength")[0]
+	largest, decoded := 0, mpaHeader+numbers("iwarp_mpa.rep", "iwarp_mpa.pdlength")[0]
 	for _, length := range numbers("iwarp_mpa", "iwarp_mpa.ulpdulength") {
-		size := (2+length+3)&^3 + 4 // length field, pad and CRC
+		size := fpduSize(length)
 		largest, decoded = max(largest, size), decoded+size
 	}
 	if largest > mss {
