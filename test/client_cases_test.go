@@ -36,6 +36,8 @@ var knfsdVariants = []struct {
 	{name: "plain"},
 	{name: "crc", options: iwarp.Options{CRC: true}},
 	{name: "tcp", query: "?proto=tcp"},
+	{name: "v4.1", query: "?vers=4.1"},
+	{name: "v4.1-tcp", query: "?vers=4.1&proto=tcp"},
 }
 
 // A dialCounter shows the broken connections that the client would hide.

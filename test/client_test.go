@@ -47,6 +47,12 @@ func TestClientAgainstKnfsd(t *testing.T) {
 		}
 	}
 
+	defer func() {
+		if left := g.Run(t, "ls /proc/fs/nfsd/clients"); left != "" {
+			t.Errorf("the server still has the NFSv4 clients %q", left)
+		}
+	}()
+
 	t.Run("commands on a device", func(t *testing.T) {
 		program := g.Install(t, guest.Build(t, "cmd/nfsrdmad"))
 		g.Run(t, fmt.Sprintf(`cd %[1]s
@@ -54,6 +60,9 @@ func TestClientAgainstKnfsd(t *testing.T) {
 			cmp numbers copy
 			%[2]s get --provider verbs %[3]s/long /tmp/back
 			cmp numbers /tmp/back
+			%[2]s put --provider verbs numbers '%[3]s/copy4?vers=4.1'
+			%[2]s get --provider verbs '%[3]s/copy4?vers=4.1' - | cmp numbers -
+			%[2]s bench --provider verbs -w all --files 20 -s 4k -d 4 --file-size 64k --duration 50ms --warmup 0 --verify '%[3]s?vers=4.1'
 			test "$(%[2]s ls --provider verbs %[3]s/many | wc -l)" = %[4]d`, server.Dir, program, url, knfsdNames))
 
 		// No device is on the loopback interface, so auto must turn to the built-in provider.
