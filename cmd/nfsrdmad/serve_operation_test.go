@@ -176,6 +176,15 @@ func (b serveBinary) metricsAndStatus(t *testing.T) {
 	w.roundTrip(false)
 	w.roundTrip(true)
 
+	w.url.V41 = true
+	c, err := client.Dial(t.Context(), w.url.String(), client.Options{})
+	w.must(err)
+	if _, err := c.Stat("missing"); err == nil {
+		t.Error("found a file that was never made")
+	}
+	w.must(c.Close())
+	w.await("that client has left", func() bool { return len(w.report().Connections) == 2 })
+
 	response, err := http.Get(w.find(t, `^Metrics: +(\S+)$`)[0])
 	w.must(err)
 	defer response.Body.Close()
@@ -186,6 +195,7 @@ func (b serveBinary) metricsAndStatus(t *testing.T) {
 		`call_errors_total{procedure="WRITE",program="nfs",version="3"} 0`,
 		`call_errors_total{procedure="LOOKUP",program="nfs",version="3"} [1-9]`,
 		`call_duration_seconds_bucket{procedure="WRITE",program="nfs",version="3",le="\+Inf"} 6`,
+		`call_errors_total{procedure="LOOKUP",program="nfs",version="4"} 1`,
 		`bytes_total{direction="in",transport="rdma/iwarp"} 3.1\d+e\+06`,
 		`bytes_total{direction="out",transport="tcp"} 3.1\d+e\+06`,
 		`chunks_total{kind="read",transport="rdma/iwarp"} 3`,

@@ -84,7 +84,23 @@ func (c *compound) serve(call *rpc.Call) rpc.Status {
 	}
 	c.reply.SetUint32(statusAt, uint32(status))
 	c.reply.SetUint32(countAt, uint32(count))
+	if call.Failed = status != wire4.OK; count > 0 {
+		call.Operation = int(mainOperation(c.args.Ops))
+	}
 	return rpc.Success
+}
+
+// mainOperation names a COMPOUND for the metrics and the log: by the first operation
+// that does more than lead up to another, or else by the last.
+func mainOperation(ops []args.Op) (code wire4.Op) {
+	for i := range ops {
+		switch code = ops[i].Code; code {
+		case wire4.OpSequence, wire4.OpPutFH, wire4.OpPutRootFH, wire4.OpSaveFH, wire4.OpGetAttr:
+		default:
+			return code
+		}
+	}
+	return code
 }
 
 func (c *compound) runAll() (status wire4.Status, count int) {

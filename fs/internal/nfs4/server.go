@@ -91,9 +91,16 @@ func (s *Server) Close() error { return s.clients.Close() }
 
 // Program returns the NFSv4 program. Its sessions take the place of the dispatcher's reply cache.
 func (s *Server) Program() rpc.Program {
+	names := make([]string, len(operations))
+	for code := range names {
+		if op := wire4.Op(code); op.LegalIn(2) {
+			names[code] = op.String()
+		}
+	}
 	return rpc.Program{
-		Number:  wire4.Program,
-		Version: wire4.Version,
+		Operations: names,
+		Number:     wire4.Program,
+		Version:    wire4.Version,
 		Procedures: []rpc.Procedure{
 			wire4.ProcNull:     {Name: "NULL", Run: func(*rpc.Call) rpc.Status { return rpc.Success }},
 			wire4.ProcCompound: {Name: "COMPOUND", Run: s.serve, Replay: rpc.Rerun},
