@@ -72,7 +72,7 @@ func packages(t *testing.T, g *guest.Guest) {
 			return "exec unshare --mount sh -ec " + guest.Quote(`for dir in /usr /etc; do mount -t overlay -o lowerdir=`+root+`$dir:$dir package $dir; done
 				mount -t tmpfs -o mode=755 state /var/lib; mount -t tmpfs run /run; cd /; `+script)
 		}
-		expect(t, installed("systemd-analyze verify "+unit+" 2>&1 | sed -n /nfsrdmad/p"), `^$`)
+		expect(t, installed("systemd-analyze verify "+unit+" 2>&1")+" | sed -n /nfsrdmad/p", `^$`)
 		command := local.Run(t, "sed -n s/^ExecStart=//p "+root+unit)
 		dir := g.Host.TempDir(t)
 		local.Run(t, "touch "+root+"/etc/nfsrdmad/exports.d/test.exports")
