@@ -46,7 +46,7 @@ var v41Cases = []testCase{
 	}},
 	{"an open file outlives its removal on the server", func(c *trial) {
 		if c.server.Dir == "" {
-			return // a second mount of the same client would rename it instead
+			return // nothing but the server can reach an export in memory
 		}
 		c.client("echo kept >f")
 		reader := c.startPython(`
