@@ -74,7 +74,7 @@ func TestFilesComeBackIntact(t *testing.T) {
 	}
 }
 
-// siw misses about one first message in thirty. The transport never reconnects,
+// siw misses one first message in thirty to a hundred. The transport never reconnects,
 // so a call that nothing rescues fails here.
 func TestEveryFirstCallIsAnswered(t *testing.T) {
 	const nfsProgram, null = 100003, 0
