@@ -165,13 +165,13 @@ func TestMountRefusals(t *testing.T) {
 	if status, _ := f.Try(wire3.MountProgram, 1, dirpath(strings.Repeat("/", 1025))); status != rpcv2.GARBAGE_ARGS {
 		t.Errorf("a path over the limit: RPC status %d", status)
 	}
-	for peer, want := range map[rpc.Peer]reference.Mountstat3{
+	for peer, want := range map[*rpc.Peer]reference.Mountstat3{
 		{Addr: netip.MustParseAddrPort("127.0.0.1:900")}:               reference.MNT3_OK,
 		{Addr: netip.MustParseAddrPort("127.0.0.1:40000"), RDMA: true}: reference.MNT3_OK,
 		{Addr: netip.MustParseAddrPort("192.0.2.2:900")}:               reference.MNT3ERR_ACCES,
 	} {
-		if f.Peer = peer; f.mount("/secure").GetFhsStatus() != want {
-			t.Errorf("%+v: want status %d", peer, want)
+		if f.Peer.Addr, f.Peer.RDMA = peer.Addr, peer.RDMA; f.mount("/secure").GetFhsStatus() != want {
+			t.Errorf("%v: want status %d", peer.Addr, want)
 		}
 	}
 }

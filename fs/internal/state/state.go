@@ -4,6 +4,8 @@
 //	format   the version of this layout
 //	key      the key that signs file handles, and its checksum
 //	lock     locked while a server runs, and holds its process id
+//	clients  a folder with a record for each NFSv4 client that may reclaim
+//	nsm      the NFSv3 clients that hold locks
 package state
 
 import (
