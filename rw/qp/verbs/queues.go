@@ -15,7 +15,7 @@ const pollBatch = 64
 
 // A wr_id is a request's number in its ledger, with one of these in the low bits.
 const (
-	tagSend = iota
+	tagSend = iota + 1
 	tagRecv
 	tagNudge
 	tagBits = 2
