@@ -23,6 +23,8 @@ type reader struct {
 	idle    []*exchange // the most recently used last
 	// made counts the registered send buffers that have been given to exchanges.
 	made int
+	// unrung counts the steps since the last poll.
+	unrung int
 	// surplus holds the exchanges that a burst has left over, until the collector takes them.
 	surplus sync.Pool
 	// header is parsed into, and then traded for an exchange's.
@@ -37,19 +39,21 @@ func (c *conn) lead() {
 			c.close(err)
 			return
 		}
+		c.unrung++
+		full := c.unrung%serving.BatchLimit == 0
 		c.stepping.Add(1)
 		turn := c.baton.Enter()
 		x.Turn = turn
 		urgent := x.step()
-		if held = c.baton.Leave(turn); !held || urgent {
+		if held = c.baton.Leave(turn); !held || urgent || full {
 			c.q.Ring()
 		}
 		c.stepping.Done()
 	}
 }
 
-// next waits for an exchange that can take a step. It rings the doorbell only when
-// it has run out of work, so that replies that are ready together leave together.
+// next waits for an exchange that can take a step. It rings the doorbell when it
+// has run out of work, so that replies that are ready together leave together.
 func (c *conn) next() (*exchange, error) {
 	for {
 		if len(c.backlog) > 0 && int(c.busy.Load()) < c.credits {
@@ -61,6 +65,7 @@ func (c *conn) next() (*exchange, error) {
 			continue
 		}
 		if len(c.unhandled) == 0 {
+			c.unrung = 0
 			c.q.Ring()
 			n, err := c.q.Poll(c.batch[:], true)
 			if err != nil {

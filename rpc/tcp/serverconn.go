@@ -47,8 +47,10 @@ type serverConn struct {
 	baton              *serving.Baton
 	callbacks          *serving.Callbacks
 	awaitMemory        func()
-	// in belongs to the holder of the baton.
-	in *recordReader
+	// These belong to the holder of the baton: the stream, and the number of calls
+	// since it was last read.
+	in        *recordReader
+	unflushed int
 	// running counts the goroutines that are in a call, or sending a callback.
 	running sync.WaitGroup
 
@@ -80,12 +82,15 @@ func newServerConn(s *Server, conn net.Conn, addr netip.AddrPort) (*serverConn, 
 		c.peer.Add(rpc.MemoryWaits, 1)
 		c.out.flush()
 	}
-	c.in = newRecordReader(c.socket, c.out.flush)
+	c.in = newRecordReader(c.socket, func() {
+		c.unflushed = 0
+		c.out.flush()
+	})
 	return c, nil
 }
 
 // lead runs calls for as long as this goroutine has the baton. Replies wait in the
-// outbox until it has run out of calls.
+// outbox until it has run out of calls, or has a batch.
 func (c *serverConn) lead() {
 	for held := true; held; {
 		x, err := c.next()
@@ -93,11 +98,13 @@ func (c *serverConn) lead() {
 			c.close(err)
 			return
 		}
+		c.unflushed++
+		full := c.unflushed%serving.BatchLimit == 0
 		c.running.Add(1)
 		turn := c.baton.Enter()
 		x.Turn = turn
 		urgent := c.answer(x)
-		if held = c.baton.Leave(turn); !held || urgent {
+		if held = c.baton.Leave(turn); !held || urgent || full {
 			c.out.flush()
 		}
 		c.running.Done()

@@ -52,6 +52,11 @@ func Adopt(conn net.Conn) (*Conn, error) {
 	if err = errors.Join(err, dupErr); err != nil {
 		return nil, err
 	}
+	if addr, ok := conn.RemoteAddr().(*net.TCPAddr); ok && addr.IP.IsLoopback() {
+		// Loopback has no congestion, and a host that defaults to BBR would spend a
+		// fifth of a bulk transfer on pacing it. Any user may choose Reno.
+		_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+	}
 	c := &Conn{file: os.NewFile(uintptr(fd), "socket")}
 	if c.raw, err = c.file.SyscallConn(); err != nil {
 		c.file.Close()

@@ -41,6 +41,8 @@ mkdir -p /run/rpcbind /run/ganesha /var/lib/nfs/ganesha
 { cat /etc/passwd; echo _rpc:x:65533:65533::/:/bin/false; } >/run/passwd
 mount --bind /run/passwd /etc/passwd
 ip link set lo up
+# nfsrdmad picks Reno on loopback, so give its peers the same.
+echo reno >/proc/sys/net/ipv4/tcp_congestion_control
 echo ready
 cat`
 

@@ -9,6 +9,11 @@ import (
 	"time"
 )
 
+// BatchLimit is the most calls that a baton's holder runs before it sends their
+// replies. With no limit, server and client take turns at a whole window of calls,
+// and each idles while the other works.
+const BatchLimit = 16
+
 // A Baton is the right to read a connection. Its holder runs each call itself,
 // which spares a quick call any hand-over. If a call turns out slow, the baton
 // passes to a new goroutine, and the old one ends when its call does.
