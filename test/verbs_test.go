@@ -67,7 +67,7 @@ func TestVerbsOnRxe(t *testing.T) {
 }
 
 func TestVerbsOnSiw(t *testing.T) {
-	m := bootVerbs(t, guest.Options{CPUs: 2}) // on one, siw does not miss first messages
+	m := bootVerbs(t, guest.Options{CPUs: 2}) // siw has been seen to miss a first message only with two
 	m.AddDevice(t, guest.Siw)
 	t.Run("provider", func(t *testing.T) { m.testProvider(t, "^Test(Device|Siw)") })
 	t.Run("kernel client", func(t *testing.T) { suite.Run(t, m.Machine, m.daemon.Start(t), suite.V3RDMA) })
