@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
@@ -21,15 +22,16 @@ const maxVector = 1024
 // A Conn is a connected TCP socket. One goroutine at a time may read and one may
 // write; Interrupt, Shutdown and Close may be called at any time.
 type Conn struct {
-	// file stands in for the net.Conn, which allocates an error for each Interrupt.
 	file *os.File
 	raw  syscall.RawConn
 
 	reader, writer transfer
-	readWait       waiter
-	writeWait      waiter
+	readGate       *gate
 	asleep         atomic.Bool
 	spin           spinner
+
+	closing   sync.Mutex // guards writeGate
+	writeGate *gate
 
 	mss      int
 	queryMSS func(fd uintptr)
@@ -57,15 +59,21 @@ func Adopt(conn net.Conn) (*Conn, error) {
 		// fifth of a bulk transfer on pacing it. Any user may choose Reno.
 		_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
 	}
+	// Go's poller leaves a blocking descriptor alone. Each call says not to wait instead.
+	err = unix.SetNonblock(fd, false)
 	c := &Conn{file: os.NewFile(uintptr(fd), "socket")}
-	if c.raw, err = c.file.SyscallConn(); err != nil {
+	if err == nil {
+		c.raw, err = c.file.SyscallConn()
+	}
+	if err == nil {
+		c.readGate, err = newGate(c.raw, unix.EPOLLIN)
+	}
+	if err != nil {
 		c.file.Close()
 		return nil, err
 	}
 	c.reader.init(unix.SYS_RECVMSG)
 	c.writer.init(unix.SYS_SENDMSG)
-	c.readWait.init()
-	c.writeWait.init()
 	c.queryMSS = func(fd uintptr) { c.mss, _ = unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG) }
 	return c, nil
 }
@@ -117,8 +125,17 @@ func (c *Conn) Shutdown() {
 	_ = c.raw.Control(func(fd uintptr) { _ = unix.Shutdown(int(fd), unix.SHUT_RDWR) })
 }
 
-// Close releases the socket.
-func (c *Conn) Close() error { return c.file.Close() }
+// Close releases the socket, and ends every wait. A step must not call it.
+func (c *Conn) Close() error {
+	c.closing.Lock()
+	err, writeGate := c.file.Close(), c.writeGate
+	c.closing.Unlock()
+	c.readGate.file.Close()
+	if writeGate != nil {
+		writeGate.file.Close()
+	}
+	return err
+}
 
 func translate(err error) error {
 	switch err {

@@ -6,15 +6,9 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
-
-// waiter adapts a step function to RawConn without making a closure each time.
-type waiter struct {
-	step func() bool
-	call func(fd uintptr) bool
-}
-
-func (w *waiter) init() { w.call = func(uintptr) bool { return w.step() } }
 
 // AwaitRead calls step until it returns true, sleeping between calls until the
 // socket is readable. A step returns false only after a Read has found nothing.
@@ -23,12 +17,11 @@ func (c *Conn) AwaitRead(step func() bool) error {
 	if c.spin.poll(step) {
 		return nil
 	}
-	c.readWait.step = step
 	c.asleep.Store(true)
-	err := c.raw.Read(c.readWait.call)
+	err := c.readGate.await(step)
 	c.asleep.Store(false)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return c.file.SetReadDeadline(time.Time{})
+		return c.readGate.file.SetReadDeadline(time.Time{})
 	}
 	return err
 }
@@ -37,15 +30,28 @@ func (c *Conn) AwaitRead(step func() bool) error {
 // its step true.
 func (c *Conn) Interrupt() {
 	if c.asleep.CompareAndSwap(true, false) {
-		_ = c.file.SetReadDeadline(time.Unix(1, 0)) // fails only after Close, which wakes it too
+		_ = c.readGate.file.SetReadDeadline(time.Unix(1, 0)) // fails only after Close, which wakes it too
 	}
 }
 
 // AwaitWrite calls step until it returns true, sleeping between calls until the
 // socket is writable. A step returns false only after a Write has taken nothing.
 func (c *Conn) AwaitWrite(step func() bool) error {
-	c.writeWait.step = step
-	return c.raw.Write(c.writeWait.call)
+	gate, err := c.openWriteGate()
+	if err != nil {
+		return err
+	}
+	return gate.await(step)
+}
+
+// openWriteGate spares a descriptor for the many sockets that never fill up.
+func (c *Conn) openWriteGate() (_ *gate, err error) {
+	c.closing.Lock()
+	defer c.closing.Unlock()
+	if c.writeGate == nil {
+		c.writeGate, err = newGate(c.raw, unix.EPOLLOUT)
+	}
+	return c.writeGate, err
 }
 
 const (
