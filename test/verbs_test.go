@@ -44,6 +44,7 @@ func (m *verbsMachine) testClient(t *testing.T, on *guest.Machine, pattern strin
 // TestVerbsOnRxe also has what needs no particular driver. The end-to-end suite
 // runs on rxe in TestCardRehearsal.
 func TestVerbsOnRxe(t *testing.T) {
+	t.Parallel()
 	m := bootVerbs(t, guest.Options{})
 	t.Run("no device", m.noDevice)
 	t.Run("devices come and go", func(t *testing.T) { m.testProvider(t, "^TestHotplug") })
@@ -67,8 +68,10 @@ func TestVerbsOnRxe(t *testing.T) {
 }
 
 func TestVerbsOnSiw(t *testing.T) {
+	t.Parallel()
 	m := bootVerbs(t, guest.Options{CPUs: 2}) // siw has been seen to miss a first message only with two
 	m.AddDevice(t, guest.Siw)
+	t.Run("auto", func(t *testing.T) { m.serve(t, "", "auto").Await(t, "the only device is siw") })
 	t.Run("provider", func(t *testing.T) { m.testProvider(t, "^Test(Device|Siw)") })
 	t.Run("kernel client", func(t *testing.T) { suite.Run(t, m.Machine, m.daemon.Start(t), suite.V3RDMA) })
 	t.Run("built-in client", func(t *testing.T) {

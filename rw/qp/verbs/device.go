@@ -127,7 +127,7 @@ func (d *device) currentLimits() qp.Limits {
 }
 
 func (d *device) describe() Device {
-	description := Device{Name: d.name, Transport: "InfiniBand", Limits: d.currentLimits()}
+	description := Device{Name: d.name, Transport: "InfiniBand", SIW: d.siw, Limits: d.currentLimits()}
 	for port := 1; port <= d.ports; port++ {
 		var attr C.struct_nv_ibv_port_attr
 		if C.nv_ibv_query_port(d.context, C.uint8_t(port), &attr) != 0 {

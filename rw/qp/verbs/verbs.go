@@ -38,6 +38,8 @@ type Device struct {
 	Transport string
 	// Active says that at least one port is up.
 	Active bool
+	// SIW says that it is the kernel's software iWARP.
+	SIW    bool
 	Limits qp.Limits
 }
 

@@ -114,6 +114,10 @@ func (c *Choice) chooseAutomatically(open verbsOpener) {
 	if err == nil && !c.hasActiveDevice() {
 		err = errors.New("no RDMA device has its link up")
 	}
+	// A stray TCP connection can destroy siw's listener, and later crash the kernel.
+	if err == nil && !slices.ContainsFunc(c.Devices, func(d verbs.Device) bool { return !d.SIW }) {
+		err = errors.New("the only device is siw, and the built-in provider serves the same clients more safely")
+	}
 	if err == nil {
 		return
 	}
