@@ -8,6 +8,8 @@ ARM64_CC ?= aarch64-linux-gnu-gcc
 FUZZTIME ?= 10s
 RUN ?= .
 BENCH ?= Table
+# How many guests run at once. Each takes 2 GiB of memory.
+GUESTS ?= 3
 
 # Tags of the tests that a plain `go test` leaves out, which must still pass lint.
 OPTIONAL_TESTS := card,guest,knfsd
@@ -55,7 +57,7 @@ unit:
 
 # -v, because go test would otherwise hide a skip and its reason.
 guest:
-	go test -count=1 -run '$(RUN)' -v -p 1 -timeout 60m $(GUEST_PACKAGES)
+	go test -count=1 -run '$(RUN)' -v -p 1 -parallel $(GUESTS) -timeout 60m $(GUEST_PACKAGES)
 
 fuzz:
 	@set -e; for package in $$(grep -rl --include='*_test.go' '^func Fuzz' . | xargs dirname | sort -u); do \

@@ -19,24 +19,28 @@ func builtin(t *testing.T, options guest.Options) (*guest.Guest, suite.Daemon) {
 }
 
 func TestDaemonAsRoot(t *testing.T) {
+	t.Parallel()
 	g, daemon := builtin(t, guest.Options{})
 	t.Run("rdma", func(t *testing.T) { suite.Run(t, g.Machine, daemon.Start(t), suite.V3RDMA) })
 	t.Run("tcp", func(t *testing.T) { suite.RunData(t, g.Machine, daemon.Start(t), suite.V3TCP) })
 }
 
 func TestDaemonAsOrdinaryUser(t *testing.T) {
+	t.Parallel()
 	g, daemon := builtin(t, guest.Options{})
 	daemon.User = suite.OrdinaryUser
 	suite.Run(t, g.Machine, daemon.Start(t), suite.V3RDMA)
 }
 
 func TestMemoryExport(t *testing.T) {
+	t.Parallel()
 	g, daemon := builtin(t, guest.Options{})
 	daemon.Memory = true
 	suite.Run(t, g.Machine, daemon.Start(t), suite.V3RDMA)
 }
 
 func TestMTU1500(t *testing.T) {
+	t.Parallel()
 	g, daemon := builtin(t, guest.Options{MTU: 1500})
 	suite.RunData(t, g.Machine, daemon.Start(t), suite.V3RDMA)
 }

@@ -17,6 +17,7 @@ const knfsdURLVariable = "NFSRDMAD_TEST_KNFSD_URL"
 // kernel's server on siw. The client dials by itself, so its cases run in a second
 // copy of this program, which is started in the guest's network.
 func TestClientAgainstKnfsd(t *testing.T) {
+	t.Parallel()
 	if url := os.Getenv(knfsdURLVariable); url != "" {
 		knfsdClientCases(t, url)
 		return

@@ -13,6 +13,7 @@ import (
 
 // TestAdministration shares one boot between what an administrator installs and edits.
 func TestAdministration(t *testing.T) {
+	t.Parallel()
 	g := guest.Boot(t, guest.Options{})
 	g.AddDevice(t, guest.Siw)
 	t.Run("exports file", func(t *testing.T) { exportsFile(t, g) })

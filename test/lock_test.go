@@ -16,6 +16,7 @@ import (
 // client with an identity of its own. The added hosts use TCP, because siw opens its sockets in the
 // first network namespace only.
 func TestLocks(t *testing.T) {
+	t.Parallel()
 	lab := newLockLab(t)
 	inSecond, inThird := lab.addHost(t, "second", "192.0.2.3"), lab.addHost(t, "third", "192.0.2.4")
 	v3 := lab.mount(t, "v3", "", "rdma,vers=3")

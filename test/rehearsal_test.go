@@ -8,6 +8,7 @@ import (
 
 // TestCardRehearsal runs what make test-card runs, with the guest as the machine and rxe as its card.
 func TestCardRehearsal(t *testing.T) {
+	t.Parallel()
 	g := guest.Boot(t, guest.Options{})
 	g.AddDevice(t, guest.Rxe)
 	g.RunTests(t, guest.Command{Args: []string{

@@ -13,6 +13,7 @@ import (
 // TestPrintedCommands does what a new user does: it starts the daemon with no
 // option but --allow, and pastes what that prints into a client.
 func TestPrintedCommands(t *testing.T) {
+	t.Parallel()
 	g := guest.Boot(t, guest.Options{})
 	program := guest.Build(t, "cmd/nfsrdmad")
 	const nobody = 65534
@@ -66,6 +67,7 @@ func TestPrintedCommands(t *testing.T) {
 }
 
 func TestClientNotAllowed(t *testing.T) {
+	t.Parallel()
 	g, daemon := builtin(t, guest.Options{})
 	const second = "192.0.2.3"
 	g.Run(t, "ip address add "+second+"/24 dev "+guest.Interface)

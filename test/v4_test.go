@@ -11,8 +11,8 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/test/internal/suite"
 )
 
-// TestNFSv4Suite takes the longest of the guest tests, so its guests run side by side.
 func TestNFSv4Suite(t *testing.T) {
+	t.Parallel()
 	for _, tc := range []struct {
 		version, options string
 		user             uint32
@@ -37,6 +37,7 @@ func TestNFSv4Suite(t *testing.T) {
 }
 
 func TestNFSv4Mounts(t *testing.T) {
+	t.Parallel()
 	g, daemon := builtin(t, guest.Options{})
 	t.Run("4.2 in memory over TCP", func(t *testing.T) {
 		daemon := daemon

@@ -29,6 +29,7 @@ const wireWork = `
 
 // TestWire has an independent decoder read a mount by the Linux client.
 func TestWire(t *testing.T) {
+	t.Parallel()
 	guest.RequireProgram(t, "tshark", "tshark")
 	for _, mtu := range []int{1500, 9000} {
 		t.Run(fmt.Sprint("MTU ", mtu), func(t *testing.T) {
