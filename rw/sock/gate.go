@@ -3,6 +3,7 @@ package sock
 import (
 	"errors"
 	"os"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +20,8 @@ type gate struct {
 	socket syscall.RawConn
 	wanted uint32
 
+	// turn is needed because a step that ends one wait may set off the next.
+	turn sync.Mutex
 	// The arguments and results of the two functions, which are made only once.
 	step    func() bool
 	event   unix.EpollEvent
@@ -77,6 +80,8 @@ func (g *gate) watch(events uint32) bool {
 
 // await calls step until it returns true, sleeping in between.
 func (g *gate) await(step func() bool) error {
+	g.turn.Lock()
+	defer g.turn.Unlock()
 	g.step = step
 	if err := g.raw.Read(g.try); err != nil {
 		return err

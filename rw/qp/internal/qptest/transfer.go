@@ -269,7 +269,7 @@ func (s suite) noAllocation(t *testing.T) {
 		})
 		return err
 	})))
-	if allocations != 0 {
+	if allocations != 0 && countsAllocations {
 		t.Errorf("%v allocations for a Read, a Write, a Send and a receive", allocations)
 	}
 }

@@ -1,0 +1,5 @@
+//go:build !race
+
+package qptest
+
+const countsAllocations = true

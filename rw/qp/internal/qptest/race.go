@@ -1,0 +1,6 @@
+//go:build race
+
+package qptest
+
+// Under the race detector a sync.Pool drops things on purpose.
+const countsAllocations = false
