@@ -77,7 +77,7 @@ func (l *listener) acceptSockets() {
 		place := l.pending.PushBack(cancel)
 		l.mu.Unlock()
 		l.running.Go(func() {
-			l.greet(ctx, conn)
+			l.greet(ctx, l.provider.tapped(conn))
 			cancel()
 			l.mu.Lock()
 			l.pending.Remove(place)

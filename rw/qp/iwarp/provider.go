@@ -13,7 +13,9 @@ package iwarp
 
 import (
 	"context"
+	"io"
 	"net"
+	"net/netip"
 
 	"github.com/nfsrdmad/nfsrdmad/rw/qp"
 )
@@ -54,6 +56,11 @@ type Options struct {
 	// no other. Listen takes both revisions regardless.
 	Revision1 bool
 	Device    Device
+	// Tap, if set, is called for each TCP connection that a listener takes. The two
+	// writers get a copy of every byte that is written to it and read from it, one
+	// call at a time, while the connection waits. Both are closed in the end, first
+	// that of the side which hung up. Their errors are ignored.
+	Tap func(local, remote netip.AddrPort) (sent, received io.WriteCloser)
 }
 
 type provider struct {

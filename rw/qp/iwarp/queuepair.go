@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/nfsrdmad/nfsrdmad/rw/qp"
-	"github.com/nfsrdmad/nfsrdmad/rw/sock"
 )
 
 // queuePair has three locks, taken in the order rx.mu, tx.mu, mu. Posted memory
@@ -21,7 +20,7 @@ type queuePair struct {
 	// do not change after that.
 	settled chan struct{}
 	terms   terms
-	socket  *sock.Conn
+	socket  *socket
 	failed  atomic.Bool
 
 	rx receiver
@@ -71,7 +70,7 @@ func (q *queuePair) start(t terms) error {
 		q.mu.Unlock()
 		return qp.ErrDisconnected
 	}
-	socket, err := sock.Adopt(q.handshake)
+	socket, err := adopt(q.handshake)
 	if err != nil {
 		q.mu.Unlock()
 		return err
