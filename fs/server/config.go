@@ -22,6 +22,10 @@ type Config struct {
 	// RDMAPort and TCPPort each carry both NFS and MOUNT. Port 0 picks a free
 	// one; clients expect 20049 and 2049.
 	RDMAPort, TCPPort int
+	// InlineSize is the longest RDMA message that is sent or received inline, if
+	// the client agrees. It is rounded down to a multiple of 1024 and held between
+	// that and 256 KiB; 0 means 4096.
+	InlineSize int
 	// StateDir keeps the key that signs file handles, so that mounts survive a
 	// restart. One server at a time can use it. Without one, the key is new in
 	// each run.

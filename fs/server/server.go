@@ -42,6 +42,7 @@ type Server struct {
 	log        logrus.FieldLogger
 	limits     Limits
 	measure    bool
+	inlineSize int
 	roster     *roster
 	pool       *rw.Pool
 	dispatcher atomic.Pointer[rpc.Dispatcher]
@@ -89,7 +90,7 @@ func listen(config Config, tcpListener net.Listener) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{log: config.Log, limits: limits, measure: config.Measure, pool: rw.NewPool(limits.PayloadMemory)}
+	s := &Server{log: config.Log, limits: limits, measure: config.Measure, inlineSize: config.InlineSize, pool: rw.NewPool(limits.PayloadMemory)}
 	s.roster = newRoster(limits, func(client netip.Addr) bool { return s.table.Admits(client) }, config.Log)
 	s.closing, s.close = context.WithCancel(context.Background())
 
@@ -161,7 +162,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	shutdowns := []func(context.Context) error{s.serveLocks(&running)}
 	for _, l := range s.rdmaListeners {
 		overRDMA := svcrdma.NewServer(svcrdma.Config{
-			Dispatcher: dispatcher, Pool: s.pool, Log: s.log, Roster: s.roster.transport(l.provider), StallTimeout: s.limits.StallTimeout,
+			Dispatcher: dispatcher, Pool: s.pool, Log: s.log, Roster: s.roster.transport(l.provider),
+			StallTimeout: s.limits.StallTimeout, InlineSize: s.inlineSize,
 		})
 		shutdowns = append(shutdowns, overRDMA.Shutdown)
 		running.Go(func() { ended <- overRDMA.Serve(l) })
