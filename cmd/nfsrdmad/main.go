@@ -22,6 +22,7 @@ func commands() []*cobra.Command {
 		newGetCommand(),
 		newPutCommand(),
 		newDoctorCommand(),
+		newProbeCommand(),
 		newStatusCommand(),
 		newVersionCommand(),
 		newManualCommand(),

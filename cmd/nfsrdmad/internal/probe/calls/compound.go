@@ -1,0 +1,190 @@
+package calls
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/probe/finding"
+	"github.com/nfsrdmad/nfsrdmad/rpc"
+	"github.com/nfsrdmad/nfsrdmad/xdr"
+)
+
+// Operations, and sizes, in RFC 8881.
+const (
+	opCreate          = 6
+	opGetAttr         = 9
+	opGetFH           = 10
+	opLookup          = 15
+	opPutFH           = 22
+	opPutRootFH       = 24
+	opRead            = 25
+	opReadLink        = 27
+	opWrite           = 38
+	opExchangeID      = 42
+	opCreateSession   = 43
+	opDestroySession  = 44
+	opSequence        = 53
+	opDestroyClientID = 57
+
+	maxHandle4   = 128
+	maxOpaque4   = 1024
+	sessionIDLen = 16
+	stateIDLen   = 16
+)
+
+// A Compound is an NFSv4.1 call under construction. Its I/O uses the anonymous stateid.
+type Compound struct {
+	request rpc.Request
+	countAt int
+	names   []string
+	items   []rpc.Range
+	expect  []func(*results)
+}
+
+func (m *Maker) compound() *Compound {
+	c := new(Compound)
+	m.begin(&c.request, 4, 1)
+	e := &c.request.Args
+	e.String("") // the tag
+	e.Uint32(1)  // the minor version
+	c.countAt = e.Len()
+	e.Uint32(0)
+	return c
+}
+
+// Call finishes the COMPOUND.
+func (c *Compound) Call() *Call {
+	c.request.Args.SetUint32(c.countAt, uint32(len(c.names)))
+	var status, count uint32
+	call := newCall("COMPOUND "+strings.Join(c.names, " "), &c.request, func(r *results) {
+		status = r.Uint32()
+		r.Opaque(maxOpaque4)
+		if count = r.Uint32(); count == 0 && status != 0 {
+			r.Fail(failed("COMPOUND", status))
+		}
+	})
+	call.Items = c.items
+	call.expect = append(append(call.expect, c.expect...), func(r *results) {
+		if int64(count) != int64(len(c.names)) {
+			r.Fail(finding.Want(fmt.Sprint(len(c.names), " results"), "a count of %d", count))
+		}
+	})
+	return call
+}
+
+// A StatusError is an operation that failed.
+type StatusError struct {
+	*finding.Mismatch
+	Status uint32
+}
+
+func (e *StatusError) Unwrap() error { return e.Mismatch }
+
+func failed(name string, status uint32) error {
+	return &StatusError{finding.Want("NFS4_OK from "+name, "NFS status %d", status), status}
+}
+
+// add appends an operation that must succeed, and returns where its arguments go.
+func (c *Compound) add(name string, op uint32, expect func(*results)) *xdr.Encoder {
+	return c.addAny(name, op, func(r *results) {
+		if status := r.Uint32(); status != 0 {
+			r.Fail(failed(name, status))
+		} else if expect != nil {
+			expect(r)
+		}
+	})
+}
+
+func (c *Compound) addAny(name string, op uint32, expect func(*results)) *xdr.Encoder {
+	c.names = append(c.names, name)
+	c.expect = append(c.expect, func(r *results) {
+		r.word("the result of "+name+", operation", op)
+		expect(r)
+	})
+	c.request.Args.Uint32(op)
+	return &c.request.Args
+}
+
+func (c *Compound) addItem(data []byte) {
+	e := &c.request.Args
+	c.items = append(c.items, rpc.Range{Offset: e.Len() + 4, Len: len(data)})
+	e.Opaque(data)
+}
+
+func (r *results) bitmap() { r.Fixed(4 * r.Count(maxOpaque4)) }
+
+// File makes a name in the session's directory the current file; "" means the directory.
+func (c *Compound) File(s *Session, name string) *Compound {
+	c.add("PUTFH", opPutFH, nil).Opaque(s.dir)
+	if name != "" {
+		c.add("LOOKUP", opLookup, nil).String(name)
+	}
+	return c
+}
+
+// Size adds a GETATTR, which must yield this size.
+func (c *Compound) Size(want int) *Compound {
+	const sizeBit = 1 << 4
+	e := c.add("GETATTR", opGetAttr, func(r *results) {
+		r.bitmap()
+		r.word("an attribute length of", 8)
+		if got := r.Uint64(); got != uint64(want) {
+			r.Fail(finding.Want(fmt.Sprint("a size of ", want), "%d", got))
+		}
+	})
+	e.Uint32(1)
+	e.Uint32(sizeBit)
+	return c
+}
+
+// Read adds a READ of count bytes, which must yield want.
+func (c *Compound) Read(offset, count int, want []byte) *Compound {
+	encodeRead(c.add("READ", opRead, func(r *results) { r.fileData(want, r.Bool()) }), offset, count)
+	return c
+}
+
+// FailingRead adds a READ, of a directory, which must fail.
+func (c *Compound) FailingRead(count int) *Compound {
+	encodeRead(c.addAny("READ", opRead, func(r *results) {
+		if r.Uint32() == 0 {
+			r.Fail(finding.Want("an error from the READ of a directory", "NFS4_OK"))
+		}
+	}), 0, count)
+	return c
+}
+
+func encodeRead(e *xdr.Encoder, offset, count int) {
+	e.Fixed(make([]byte, stateIDLen))
+	e.Uint64(uint64(offset))
+	e.Uint32(uint32(count))
+}
+
+// ReadLink adds a READLINK, which must yield want.
+func (c *Compound) ReadLink(want string) *Compound {
+	c.add("READLINK", opReadLink, func(r *results) { r.same("the link's text", r.item("the link's text"), []byte(want)) })
+	return c
+}
+
+// Write adds an unstable WRITE.
+func (c *Compound) Write(offset int, data []byte) *Compound {
+	e := c.add("WRITE", opWrite, func(r *results) { r.written(len(data)) })
+	e.Fixed(make([]byte, stateIDLen))
+	e.Uint64(uint64(offset))
+	e.Uint32(0)
+	c.addItem(data)
+	return c
+}
+
+// Symlink adds a CREATE, which fails if it is run twice.
+func (c *Compound) Symlink(name, target string) *Compound {
+	const typeLink, changeInfoLen = 5, 20
+	e := c.add("CREATE", opCreate, func(r *results) {
+		r.Fixed(changeInfoLen)
+		r.bitmap()
+	})
+	e.Uint32(typeLink)
+	c.addItem([]byte(target))
+	e.String(name)
+	e.Uint64(0) // no attributes
+	return c
+}

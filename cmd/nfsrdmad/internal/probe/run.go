@@ -1,0 +1,140 @@
+// Package probe checks an NFS/RDMA server against the RFCs.
+//
+// Package cases has the checks. They make NFS calls with package calls, give them a
+// shape and send them with package requester, and keep their files in the directory
+// of package scratch. Package report writes what came of them.
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/probe/cases"
+	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/probe/finding"
+	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/probe/report"
+	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/probe/scratch"
+	"github.com/nfsrdmad/nfsrdmad/conf"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
+)
+
+// leastPatience is the least time allowed for making and removing the scratch
+// directory, so that a short limit on the cases leaves nothing behind.
+const leastPatience = 10 * time.Second
+
+var errInterrupted = errors.New("interrupted")
+
+// A Plan is what to run, and against what.
+type Plan struct {
+	URL      conf.URL
+	Provider qp.Provider
+	Cases    []cases.Case
+	// Risky runs the risky ones among the cases, which are otherwise skipped.
+	Risky bool
+	// Timeout bounds each case.
+	Timeout time.Duration
+	// Progress, if set, gets each result as it comes.
+	Progress func(report.Result)
+}
+
+// Run runs the plan. The report is nil if it never began. Otherwise that has every
+// case, and an error says that the run was cut short or that it left files behind.
+func (p *Plan) Run(ctx context.Context) (_ *report.Report, err error) {
+	if !p.Risky && !slices.ContainsFunc(p.Cases, func(c cases.Case) bool { return !c.Risky }) {
+		return nil, errors.New("each of these cases could crash a fragile server; add --risky to run them")
+	}
+	dir := scratch.New(p.URL, p.Provider)
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), p.patience())
+		defer cancel()
+		if left := dir.Remove(ctx); err != nil && left != nil {
+			err = fmt.Errorf("%w; %w", err, left)
+		} else if left != nil {
+			err = left
+		}
+	}()
+	site, err := p.prepare(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+
+	r := &report.Report{URL: p.URL.String(), Provider: p.Provider.Name()}
+	for _, c := range p.Cases {
+		result := report.Result{Case: report.Describe(c), Outcome: report.Skip}
+		switch {
+		case err != nil:
+			result.Reason = "not run: " + err.Error()
+		case c.Risky && !p.Risky:
+			result.Reason = "it could crash a fragile server; add --risky"
+		default:
+			result, err = p.runCase(ctx, dir, site, c)
+		}
+		if r.Results = append(r.Results, result); p.Progress != nil && (err == nil || result.Outcome != report.Skip) {
+			p.Progress(result)
+		}
+	}
+	return r, err
+}
+
+func (p *Plan) patience() time.Duration { return max(p.Timeout, leastPatience) }
+
+func (p *Plan) prepare(ctx context.Context, dir *scratch.Dir) (site *cases.Site, err error) {
+	bounded, cancel := context.WithTimeout(ctx, p.patience())
+	defer cancel()
+	if err = dir.Make(bounded); err == nil {
+		site, err = cases.Furnish(bounded, dir)
+	}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return nil, errInterrupted
+	case err != nil && bounded.Err() != nil:
+		return nil, fmt.Errorf("the server did not answer in %v: %w; try 'nfsrdmad doctor' with this URL", p.patience(), err)
+	}
+	return site, err
+}
+
+// runCase returns an error if no more cases can be run.
+func (p *Plan) runCase(ctx context.Context, dir *scratch.Dir, site *cases.Site, c cases.Case) (report.Result, error) {
+	bounded, cancel := context.WithTimeout(ctx, p.Timeout)
+	defer cancel()
+	began := time.Now()
+	record := site.Run(bounded, c)
+	result := judge(c, record)
+	result.Seconds = time.Since(began).Round(time.Millisecond).Seconds()
+
+	var gone error
+	if c.Risky || result.Outcome != report.Pass && result.Outcome != report.Skip {
+		bounded, cancel := context.WithTimeout(ctx, p.patience())
+		defer cancel()
+		gone = dir.RoundTrip(bounded)(dir.Maker.Null3())
+	}
+	switch {
+	case ctx.Err() != nil:
+		return report.Result{Case: result.Case, Outcome: report.Skip, Reason: "not run: " + errInterrupted.Error()}, errInterrupted
+	case gone != nil:
+		return result, fmt.Errorf("the server stopped answering after %s (%w)", c.Name, gone)
+	}
+	return result, nil
+}
+
+func judge(c cases.Case, record cases.Record) report.Result {
+	result := report.Result{Case: report.Describe(c), Outcome: report.Pass}
+	mismatch, wrong := errors.AsType[*finding.Mismatch](record.Err)
+	switch {
+	case record.Err == nil:
+	case errors.As(record.Err, new(finding.Skip)):
+		result.Outcome, result.Reason = report.Skip, record.Err.Error()
+	case !wrong:
+		result.Outcome, result.Reason = report.Error, record.Err.Error()
+	default:
+		if result.Outcome = report.Fail; c.Level == cases.Should && mismatch.Rule == "" {
+			result.Outcome = report.Warn
+		}
+		result.Failure = &report.Failure{
+			Sent: record.Sent, Expected: mismatch.Expected, Received: mismatch.Received, Answer: record.Answer, Rule: mismatch.Rule,
+		}
+	}
+	return result
+}
