@@ -26,6 +26,10 @@ type Call struct {
 	// still change: copy whatever is checked before it is used, and leave only
 	// bulk data in place.
 	Args xdr.Decoder
+	// Reduced has an entry for each argument that came in a Read chunk: the length of
+	// Args.Rest at its first byte. A program refuses, with GarbageArgs, one that its
+	// binding does not let travel so (RFC 8166 section 6.1).
+	Reduced []int
 	// Reply takes the results.
 	Reply xdr.Encoder
 	// Payloads are the ranges of the reply that MarkPayload has marked.

@@ -160,6 +160,12 @@ func (x *exchange) dispatch() ([]byte, error) {
 	if len(x.message) < 4 || binary.BigEndian.Uint32(x.message) != x.header.XID {
 		return nil, errXID
 	}
+	x.Call.Reduced = x.Call.Reduced[:0]
+	for i := range x.header.Reads {
+		if position := int(x.header.Reads[i].Position); position > 0 {
+			x.Call.Reduced = append(x.Call.Reduced, len(x.message)-position)
+		}
+	}
 	reply := x.Dispatch(x.conn.server.config.Dispatcher, x.message)
 	if reply == nil {
 		return nil, errNotACall

@@ -31,6 +31,7 @@ func (r *request) symlink() rpc.Status {
 	name := r.decodeWhere(&r.file)
 	spec := fs.NewFile{Type: fs.Symlink, How: fs.Guarded}
 	wire3.DecodeSetAttr(r.args, &spec.Attr)
+	r.allowChunk()
 	spec.Target = r.decodeString()
 	return r.makeFile(name, &spec)
 }

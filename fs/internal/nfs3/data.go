@@ -51,6 +51,7 @@ func (r *request) write() rpc.Status {
 	r.decodeHandle(&r.file)
 	offset, count := r.args.Uint64(), r.args.Uint32()
 	stable := fs.Stability(r.args.Count(int(fs.FileSync)))
+	r.allowChunk()
 	data := r.args.Opaque(rpc.MaxMessage)
 	if r.garbled() || count != uint32(len(data)) {
 		return rpc.GarbageArgs

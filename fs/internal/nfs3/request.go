@@ -26,6 +26,8 @@ type request struct {
 	call      *rpc.Call
 	args      *xdr.Decoder
 	reply     *xdr.Encoder
+	// reducible places the argument that may come in a Read chunk, as rpc.Call.Reduced does.
+	reducible int
 
 	// file is the call's first handle; other is the second, in RENAME and LINK.
 	file, other file
@@ -47,7 +49,7 @@ type file struct {
 
 func (r *request) begin(procedure string, call *rpc.Call) {
 	r.procedure, r.call, r.args, r.reply = procedure, call, &call.Args, &call.Reply
-	r.backend, r.caller = nil, nil
+	r.backend, r.caller, r.reducible = nil, nil, -1
 	r.attr, r.change = fs.Attr{}, fs.Change{}
 }
 
@@ -66,7 +68,13 @@ func (r *request) decodeWhere(dir *file) (name string) {
 	return r.decodeString()
 }
 
-func (r *request) garbled() bool { return r.args.Err() != nil }
+// allowChunk lets the next argument, which is counted, come in a Read chunk (RFC 8267 section 4).
+func (r *request) allowChunk() { r.reducible = len(r.args.Rest()) - 4 }
+
+func (r *request) garbled() bool {
+	reduced := r.call.Reduced
+	return r.args.Err() != nil || len(reduced) > 1 || len(reduced) == 1 && reduced[0] != r.reducible
+}
 
 // open checks r.file and the rules of its export.
 func (r *request) open() fs.Errno {

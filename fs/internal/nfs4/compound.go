@@ -78,6 +78,8 @@ func (c *compound) serve(call *rpc.Call) rpc.Status {
 		if status, count = wire4.ErrBadXDR, min(len(c.args.Ops), 1); count > 0 {
 			c.encodeFailure(c.args.Ops[0].Code, status)
 		}
+	case c.args.Misplaced(call):
+		return rpc.GarbageArgs
 	default:
 		defer c.leaveSession() // also if a backend panics
 		status, count = c.runAll()

@@ -60,8 +60,9 @@ func (p *Plan) Run(ctx context.Context) (_ *report.Report, err error) {
 		return nil, err
 	}
 
-	r := &report.Report{URL: p.URL.String(), Provider: p.Provider.Name()}
-	for _, c := range p.Cases {
+	r := &report.Report{URL: p.URL.String(), Provider: p.Provider.Name(), Results: make([]report.Result, len(p.Cases))}
+	for _, i := range p.order() {
+		c := p.Cases[i]
 		result := report.Result{Case: report.Describe(c), Outcome: report.Skip}
 		switch {
 		case err != nil:
@@ -71,11 +72,24 @@ func (p *Plan) Run(ctx context.Context) (_ *report.Report, err error) {
 		default:
 			result, err = p.runCase(ctx, dir, site, c)
 		}
-		if r.Results = append(r.Results, result); p.Progress != nil && (err == nil || result.Outcome != report.Skip) {
+		if r.Results[i] = result; p.Progress != nil && (err == nil || result.Outcome != report.Skip) {
 			p.Progress(result)
 		}
 	}
 	return r, err
+}
+
+// order puts the risky cases last, so that a crash costs none of the other results.
+func (p *Plan) order() []int {
+	var safe, risky []int
+	for i, c := range p.Cases {
+		if c.Risky {
+			risky = append(risky, i)
+		} else {
+			safe = append(safe, i)
+		}
+	}
+	return append(safe, risky...)
 }
 
 func (p *Plan) patience() time.Duration { return max(p.Timeout, leastPatience) }

@@ -6,6 +6,8 @@
 package args
 
 import (
+	"slices"
+
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/handle"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/nfs4/attr"
@@ -42,6 +44,8 @@ type Compound struct {
 	Body []byte
 
 	text []byte
+	// reducible places the arguments that may come in Read chunks, as rpc.Call.Reduced does.
+	reducible []int
 }
 
 // An Op holds the arguments of any operation. Each uses a few of the fields.
@@ -105,7 +109,7 @@ func (c *Compound) DecodeHeader(d *xdr.Decoder) bool {
 	if cap(c.text) > keptText {
 		c.text = nil
 	}
-	c.Ops, c.text, c.Body = c.Ops[:0], c.text[:0], nil
+	c.Ops, c.text, c.reducible, c.Body = c.Ops[:0], c.text[:0], c.reducible[:0], nil
 	c.Tag = c.keep(d.Opaque(MaxTag))
 	c.Minor, c.Count = d.Uint32(), d.Uint32()
 	return d.Err() == nil
@@ -138,6 +142,19 @@ func (c *Compound) DecodeOps(d *xdr.Decoder) bool {
 		}
 	}
 	return d.Err() == nil
+}
+
+// allowChunk lets the next argument, which is counted, come in a Read chunk (RFC 8267 section 6.1).
+func (c *Compound) allowChunk(d *xdr.Decoder) { c.reducible = append(c.reducible, len(d.Rest())-4) }
+
+// Misplaced reports whether a Read chunk carried any other part of what has been decoded.
+func (c *Compound) Misplaced(call *rpc.Call) bool {
+	for _, at := range call.Reduced {
+		if at > len(call.Args.Rest()) && !slices.Contains(c.reducible, at) {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *Compound) keep(b []byte) []byte {
@@ -175,7 +192,9 @@ func (c *Compound) decode(d *xdr.Decoder, op *Op) {
 		op.StateID, op.Offset, op.Count = wire4.DecodeStateID(d), d.Uint64(), d.Uint32()
 	case wire4.OpWrite:
 		op.StateID, op.Offset = wire4.DecodeStateID(d), d.Uint64()
-		op.Kind, op.Data = uint32(d.Count(int(fs.FileSync))), d.Opaque(rpc.MaxMessage)
+		op.Kind = uint32(d.Count(int(fs.FileSync)))
+		c.allowChunk(d)
+		op.Data = d.Opaque(rpc.MaxMessage)
 	case wire4.OpCommit:
 		op.Offset, op.Length = d.Uint64(), uint64(d.Uint32())
 	case wire4.OpAccess:
@@ -215,6 +234,7 @@ func (c *Compound) decode(d *xdr.Decoder, op *Op) {
 func (c *Compound) decodeCreate(d *xdr.Decoder, op *Op) {
 	switch op.Kind = d.Uint32(); fs.Type(op.Kind) {
 	case fs.Symlink:
+		c.allowChunk(d)
 		op.NewName = c.decodeText(d, MaxPath)
 	case fs.BlockDevice, fs.CharDevice:
 		op.Major, op.Minor = d.Uint32(), d.Uint32()

@@ -19,6 +19,7 @@ const (
 	opPutRootFH       = 24
 	opRead            = 25
 	opReadLink        = 27
+	opRemove          = 28
 	opWrite           = 38
 	opExchangeID      = 42
 	opCreateSession   = 43
@@ -26,10 +27,11 @@ const (
 	opSequence        = 53
 	opDestroyClientID = 57
 
-	maxHandle4   = 128
-	maxOpaque4   = 1024
-	sessionIDLen = 16
-	stateIDLen   = 16
+	maxHandle4    = 128
+	maxOpaque4    = 1024
+	sessionIDLen  = 16
+	stateIDLen    = 16
+	changeInfoLen = 20
 )
 
 // A Compound is an NFSv4.1 call under construction. Its I/O uses the anonymous stateid.
@@ -177,7 +179,7 @@ func (c *Compound) Write(offset int, data []byte) *Compound {
 
 // Symlink adds a CREATE, which fails if it is run twice.
 func (c *Compound) Symlink(name, target string) *Compound {
-	const typeLink, changeInfoLen = 5, 20
+	const typeLink = 5
 	e := c.add("CREATE", opCreate, func(r *results) {
 		r.Fixed(changeInfoLen)
 		r.bitmap()
@@ -186,5 +188,12 @@ func (c *Compound) Symlink(name, target string) *Compound {
 	c.addItem([]byte(target))
 	e.String(name)
 	e.Uint64(0) // no attributes
+	return c
+}
+
+// Remove adds a REMOVE. Its item is the name, which no call may put in a Read chunk.
+func (c *Compound) Remove(name string) *Compound {
+	c.add("REMOVE", opRemove, func(r *results) { r.Fixed(changeInfoLen) })
+	c.addItem([]byte(name))
 	return c
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/nfsrdmad/nfsrdmad/chunks"
+	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/probe/calls"
 	"github.com/nfsrdmad/nfsrdmad/xdr"
 )
 
@@ -39,16 +40,10 @@ var errorCases = family("errors",
 		badReadChunk(func(c *chunks.Chunk) { c.Position += 4096 })).risky(),
 	should("short-read-chunk", "8166 4.5.2", "A Read chunk that is shorter than its item is refused",
 		badReadChunk(func(c *chunks.Chunk) { c.Segments[0].Length /= 2 })).risky(),
-	must("ineligible-item", "8166 6.1", "A call with a file name in a Read chunk is refused, and not run", func(t *trial) {
-		f := t.newFile(0)
-		x := t.prepare(t.Remove3(t.dir.Handle, f.name), reads(whole))
-		t.send(x)
-		t.wantRefusal(x)
-		kept, err := t.dir.Has(t.ctx, f.name)
-		if t.need("look for the file", err); !kept {
-			t.fail("the refused REMOVE not to be run", "a directory without the file")
-		}
-	}).risky(),
+	must("ineligible-item", "8166 6.1", "A call with a file name in a Read chunk is refused, and not run",
+		ineligible(func(t *trial, name string) *calls.Call { return t.Remove3(t.dir.Handle, name) })).risky(),
+	must("ineligible-item-in-compound", "8166 6.1", "The same, in a COMPOUND",
+		ineligible(func(t *trial, name string) *calls.Call { return t.on("").Remove(name).Call() })).risky(),
 	should("small-write-chunk", "8267 3.1", "A Write chunk that is too small is not overrun", func(t *trial) {
 		t.wantNoOverrun(t.prepare(t.readCall(0, 8192), writes(chunk{4096, 4088})))
 	}).risky(),
@@ -120,5 +115,18 @@ func badReadChunk(spoil func(*chunks.Chunk)) func(*trial) {
 		t.wantRefusal(x)
 		f.data = nil
 		t.verify(f)
+	}
+}
+
+func ineligible(remove func(t *trial, name string) *calls.Call) func(*trial) {
+	return func(t *trial) {
+		f := t.newFile(0)
+		x := t.prepare(remove(t, f.name), reads(whole))
+		t.send(x)
+		t.wantRefusal(x)
+		kept, err := t.dir.Has(t.ctx, f.name)
+		if t.need("look for the file", err); !kept {
+			t.fail("the refused REMOVE not to be run", "a directory without the file")
+		}
 	}
 }

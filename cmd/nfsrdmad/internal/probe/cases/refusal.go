@@ -37,6 +37,9 @@ func (t *trial) wantRefusal(x *exchange) {
 		t.fail(want, "%v", err)
 	}
 	if !t.refuses(x, m) {
+		if reply, placed, err := x.Open(m); err == nil && x.call.Check(reply, placed) == nil {
+			t.fail(want, "a reply that reports success")
+		}
 		t.fail(want, "%s with another answer", m.Kind())
 	}
 }
