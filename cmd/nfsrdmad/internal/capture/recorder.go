@@ -62,6 +62,7 @@ func Create(path string, limit int64, exported []string, log logrus.FieldLogger)
 		r.size, err = r.unwritten.WriteTo(file)
 	}
 	if err != nil {
+		r.unwritten.Reset()
 		return nil, errors.Join(explain(err, "free some space, or name a file elsewhere"), r.Close())
 	}
 	return r, nil
