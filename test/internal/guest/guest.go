@@ -75,9 +75,10 @@ func Boot(t testing.TB, options Options) *Guest {
 }
 
 func (g *Guest) qemuArgs(options Options, imageDir, socket string) []string {
-	accelerator := "tcg,thread=multi"
+	// A plain processor, because AVX, fast string moves and SMAP are all slow to emulate.
+	accelerator, cpu := "tcg,thread=multi", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand"
 	if useKVM() {
-		accelerator = "kvm"
+		accelerator, cpu = "kvm", "max"
 	}
 	card := "virtio-net-pci,netdev=link,romfile="
 	if options.NoOffload {
@@ -86,11 +87,12 @@ func (g *Guest) qemuArgs(options Options, imageDir, socket string) []string {
 	escape := strings.NewReplacer(",", ",,").Replace
 	return []string{
 		"qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none",
-		"-accel", accelerator, "-cpu", "max", "-smp", fmt.Sprint(options.CPUs), "-m", "2G",
+		"-accel", accelerator, "-cpu", cpu, "-smp", fmt.Sprint(options.CPUs), "-m", "2G",
 		"-kernel", filepath.Join(imageDir, "vmlinuz"), "-initrd", filepath.Join(imageDir, "initramfs"),
 		// no_timer_check: on a busy host the kernel's test of the timer interrupt can time out and panic.
+		// norandmaps: QEMU translates a program afresh for each address that it runs at.
 		"-append", "console=ttyS0 quiet oops=panic panic=-1 no_timer_check mitigations=off init_on_alloc=0 " +
-			fmt.Sprint("cryptomgr.notests ipv6.autoconf=0 guest_mtu=", options.MTU),
+			fmt.Sprint("cryptomgr.notests norandmaps ipv6.autoconf=0 guest_mtu=", options.MTU),
 		"-drive", "if=virtio,format=raw,snapshot=on,file=" + escape(filepath.Join(imageDir, "root.img")),
 		"-virtfs", "local,mount_tag=share,security_model=none,multidevs=remap,path=" + escape(g.Share),
 		"-netdev", "tap,id=link,script=no,downscript=no,ifname=" + HostInterface, "-device", card,
