@@ -9,7 +9,7 @@ FUZZTIME ?= 10s
 RUN ?= .
 BENCH ?= Table
 # How many guests run at once. Each takes 2 GiB of memory.
-GUESTS ?= 3
+GUESTS ?= 4
 
 # Tags of the tests that a plain `go test` leaves out, which must still pass lint.
 OPTIONAL_TESTS := card,guest,knfsd
@@ -50,10 +50,10 @@ build:
 	CGO_ENABLED=1 GOARCH=arm64 CC=$(ARM64_CC) go build ./...
 	CGO_ENABLED=1 GOARCH=arm64 CC=$(ARM64_CC) go build -o build/nfsrdmad-arm64 ./cmd/nfsrdmad
 
-# The race detector allocates, so tests that count allocations need the second run.
+# The race detector allocates, so the transports' allocation counts need the second run.
 unit:
 	go test -count=1 -run '$(RUN)' -race $(UNIT_PACKAGES)
-	go test -count=1 -run '$(RUN)' $(UNIT_PACKAGES)
+	go test -count=1 -run '$(RUN)' ./rpc/... ./rw/...
 
 # -v, because go test would otherwise hide a skip and its reason.
 guest:
