@@ -151,6 +151,9 @@ func (f *fixture) onRecord() int {
 }
 
 type client struct {
+	// failed is what the last call told the metrics.
+	failed bool
+
 	*fixture
 	addr  netip.AddrPort
 	name  string
@@ -168,6 +171,7 @@ func (c *client) try(program, version, procedure uint32, args io.WriterTo) (rpcv
 	body := rpcv2.CallBody{Rpcvers: 2, Prog: program, Vers: version, Proc: procedure}
 	body.Cred = rpcv2.OpaqueAuth{Flavor: rpcv2.AUTH_SYS, Body: conn.Encode(&rpcv2.AuthsysParms{Uid: c.uid, Gid: c.uid})}
 	reply := conn.Dispatch(conn.Encode(&rpcv2.RpcMsg{Body: &rpcv2.RpcMsgBody_CALL{Cbody: body}}, args))
+	c.failed = conn.Call.Failed
 	return rpcv2.AcceptStat(binary.BigEndian.Uint32(reply[20:])), reply[24:]
 }
 
@@ -186,6 +190,9 @@ func (c *client) expect(want wire.Nlm4Stats, procedure uint32, args io.WriterTo)
 	var result wire.Nlm4Res
 	if c.decode(c.call(procedure, args), &result); result.Stat.Stat != want || string(result.Cookie) != "cookie" {
 		c.Fatalf("%s, procedure %d: got %+v, want status %d", c.name, procedure, result, want)
+	}
+	if c.failed != (want != wire.NLM4_GRANTED && want != wire.NLM4_BLOCKED) {
+		c.Errorf("status %d counts as an error: %v", want, c.failed)
 	}
 }
 

@@ -153,6 +153,7 @@ func (s *Server) run(call *rpc.Call, p procedure) rpc.Status {
 	}
 	s.heardFrom(r.route.Client, r.reclaim)
 	result := p.run(r)
+	call.Failed = result != granted && result != blocked
 
 	var e xdr.Encoder
 	e.String(r.cookie)
