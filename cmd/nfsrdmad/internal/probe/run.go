@@ -64,6 +64,9 @@ func (p *Plan) Run(ctx context.Context) (_ *report.Report, err error) {
 	for _, i := range p.order() {
 		c := p.Cases[i]
 		result := report.Result{Case: report.Describe(c), Outcome: report.Skip}
+		if err == nil && ctx.Err() != nil {
+			err = errInterrupted
+		}
 		switch {
 		case err != nil:
 			result.Reason = "not run: " + err.Error()
@@ -92,10 +95,21 @@ func (p *Plan) order() []int {
 	return append(safe, risky...)
 }
 
+// bound limits a step to so long. An interruption leaves it a moment to finish,
+// since a handshake that is broken off can crash a server on siw.
+func bound(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit)
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, cancel) })
+	return bounded, func() {
+		stop()
+		cancel()
+	}
+}
+
 func (p *Plan) patience() time.Duration { return max(p.Timeout, leastPatience) }
 
 func (p *Plan) prepare(ctx context.Context, dir *scratch.Dir) (site *cases.Site, err error) {
-	bounded, cancel := context.WithTimeout(ctx, p.patience())
+	bounded, cancel := bound(ctx, p.patience())
 	defer cancel()
 	if err = dir.Make(bounded); err == nil {
 		site, err = cases.Furnish(bounded, dir)
@@ -111,7 +125,7 @@ func (p *Plan) prepare(ctx context.Context, dir *scratch.Dir) (site *cases.Site,
 
 // runCase returns an error if no more cases can be run.
 func (p *Plan) runCase(ctx context.Context, dir *scratch.Dir, site *cases.Site, c cases.Case) (report.Result, error) {
-	bounded, cancel := context.WithTimeout(ctx, p.Timeout)
+	bounded, cancel := bound(ctx, p.Timeout)
 	defer cancel()
 	began := time.Now()
 	record := site.Run(bounded, c)
@@ -120,7 +134,7 @@ func (p *Plan) runCase(ctx context.Context, dir *scratch.Dir, site *cases.Site, 
 
 	var gone error
 	if c.Risky || result.Outcome != report.Pass && result.Outcome != report.Skip {
-		bounded, cancel := context.WithTimeout(ctx, p.patience())
+		bounded, cancel := bound(ctx, p.patience())
 		defer cancel()
 		gone = dir.RoundTrip(bounded)(dir.Maker.Null3())
 	}

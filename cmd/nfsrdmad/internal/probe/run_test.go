@@ -191,3 +191,15 @@ func TestNoStart(t *testing.T) {
 		r.wantUntouched()
 	}
 }
+
+func TestNoConnectionEndsUnused(t *testing.T) {
+	var nulls atomic.Int32
+	r := newRig(t, flaw{call: func(h *chunks.Header) {
+		if h.Credits > 1 { // the scratch directory's connection asks for one
+			nulls.Add(1)
+		}
+	}}, "", "setup/server-private-data")
+	if r.wantOnly(report.Pass, "server-private-data"); nulls.Load() != 1 {
+		t.Errorf("the case's connection carried %d calls", nulls.Load())
+	}
+}

@@ -32,9 +32,9 @@ var compoundCases = family("compound",
 		t.complete(x)
 	}),
 
-	must("two-writes", "8166 3.4.5", "Two WRITEs, each with a Read chunk", beyondMinimum(writes4(chunk{4096, 8192}, reads(whole, into(2))))),
+	must("two-writes", "8166 3.4.5", "Two WRITEs, each with a Read chunk", beyondMinimum(writes4(chunk{4096, 8192}, reads(whole, into(2))))).risky(),
 	must("odd-writes", "8166 3.4.5", "Three WRITEs whose positions count the pad of the chunks before",
-		beyondMinimum(writes4(chunk{1001, 2002, 3003}, reads(whole, whole, whole)))),
+		beyondMinimum(writes4(chunk{1001, 2002, 3003}, reads(whole, whole, whole)))).risky(),
 	must("two-reads", "8267 6.4.1", "Two READs, each with a Write chunk",
 		beyondMinimum(reads4(chunk{5001, 3002}, writes(chunk{5001}, chunk{2000, 2000})))),
 	must("read-readlink-read", "8267 6.4.3", "READ, READLINK and READ take three Write chunks in order", beyondMinimum(mixed(chunk{4096}))),

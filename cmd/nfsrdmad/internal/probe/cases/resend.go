@@ -23,6 +23,7 @@ var resendCases = family("resend",
 	must("abandoned-write", "8166 4.5.5", "A WRITE whose connection ends in mid-transfer can be resent", func(t *trial) {
 		f := t.newFile(min(256<<10, t.dir.Sizes.Write))
 		call := t.writeCall(f)
+		t.do(t.Null3(), shape{}) // so that it is the transfer that is cut short, not the handshake
 		t.send(t.prepare(call, reads(into(8))))
 		t.hangUp()
 		t.pause(2 * grace) // a server may drop the twin of a call that it is still running

@@ -13,7 +13,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/rw/qp"
 )
 
-// farewell bounds the ending of an NFSv4.1 session, which outlasts the case's own time.
+// farewell bounds the ending of a connection or a session, which outlasts the case's own time.
 const farewell = 2 * time.Second
 
 // A Record is what came of a case.
@@ -112,11 +112,21 @@ func (t *trial) connection() *requester.Conn {
 	return t.conn
 }
 
+// hangUp first has an unused connection answer a call. Linux 6.12 on siw panics if
+// a connection ends while it is still accepting it, and a reply shows that it is done.
 func (t *trial) hangUp() {
-	if t.conn != nil {
-		t.conn.Close()
-		t.conn = nil
+	if t.conn == nil {
+		return
 	}
+	if !t.conn.Used {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.ctx), farewell)
+		defer cancel()
+		if r, err := t.conn.Prepare(t.Null3().Bytes, nil, shape{}); err == nil && t.conn.Send(ctx, r.Bytes()) == nil {
+			_, _ = t.conn.Receive(ctx) // the case has its verdict already
+		}
+	}
+	t.conn.Close()
+	t.conn = nil
 }
 
 // pause gives the server time to do what it should not, or cannot be seen to.

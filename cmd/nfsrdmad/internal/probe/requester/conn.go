@@ -34,6 +34,8 @@ type Conn struct {
 	Depth int
 	// Grant is the server's latest grant of credits.
 	Grant uint32
+	// Used says that something has been sent.
+	Used bool
 
 	limits        qp.Limits
 	mayInvalidate bool
@@ -149,6 +151,7 @@ func (c *Conn) Send(ctx context.Context, message []byte) error {
 			return err
 		}
 	}
+	c.Used = true
 	c.q.Ring()
 	return nil
 }
