@@ -18,6 +18,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/conf"
 	"github.com/nfsrdmad/nfsrdmad/fs/gonfs"
 	"github.com/nfsrdmad/nfsrdmad/fs/server"
+	"github.com/nfsrdmad/nfsrdmad/rw/qp/iwarp"
 )
 
 type serveFlags struct {
@@ -33,6 +34,8 @@ type serveFlags struct {
 	memory              string
 	memorySize          memorySize
 	operation           operationFlags
+	fault               faultFlags
+	capture             captureFlags
 }
 
 func newServeCommand() *cobra.Command {
@@ -61,12 +64,14 @@ func newServeCommand() *cobra.Command {
 	flags.BoolVar(&f.noRpcbind, "no-rpcbind", false, "leave rpcbind and port 111 alone, as a port of 0 also does; NFSv3 then has no locks")
 	flags.StringVar(&f.stateDir, "state-dir", "", "`DIR` for what lets mounts survive a restart (default /var/lib/nfsrdmad for root, else ~/.local/state/nfsrdmad)")
 	f.operation.add(flags)
+	f.capture.add(flags)
+	f.fault.add(flags)
 	flags.StringVar(&f.logLevel, "log-level", "info", "error, warn, info, debug or trace")
 	flags.StringVar(&f.logFormat, "log-format", "text", "text or json")
 	return cmd
 }
 
-func (f *serveFlags) run(cmd *cobra.Command, dirs []string) error {
+func (f *serveFlags) run(cmd *cobra.Command, dirs []string) (err error) {
 	log, err := f.logger(cmd.ErrOrStderr())
 	if err != nil {
 		return err
@@ -78,11 +83,23 @@ func (f *serveFlags) run(cmd *cobra.Command, dirs []string) error {
 	if err != nil {
 		return err
 	}
-	choice, err := providers.Select(f.provider, f.trafficClass)
+	var builtin iwarp.Options
+	if err := f.fault.prepare(&builtin, log); err != nil {
+		return err
+	}
+	if err := f.capture.prepare(&builtin, log); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, f.capture.close()) }()
+	choice, err := providers.Select(f.provider, f.trafficClass, builtin)
 	if err != nil {
 		return err
 	}
-	config.Providers, config.Log = choice.Providers, log
+	// The capture lies nearest the wire, so that it shows the faults.
+	config.Providers, config.Log = f.capture.wrap(choice.Providers), log
+	if err := f.fault.apply(&config, choice); err != nil {
+		return err
+	}
 	if f.memory != "" {
 		backend := gonfs.NewMemory(int64(f.memorySize))
 		defer backend.Close()
@@ -108,9 +125,12 @@ func (f *serveFlags) run(cmd *cobra.Command, dirs []string) error {
 		return err
 	}
 	defer stopWatching()
+	if err := f.capture.start(); err != nil {
+		return err
+	}
 	// Clients should not lose their server because its log has lost its reader.
 	signal.Ignore(syscall.SIGPIPE)
-	io.WriteString(cmd.OutOrStdout(), banner.String())
+	io.WriteString(cmd.OutOrStdout(), f.fault.announcement()+f.capture.announcement()+banner.String())
 	go reloads.run(s, cmd.Context().Done())
 
 	if err := s.Serve(cmd.Context()); err != nil {

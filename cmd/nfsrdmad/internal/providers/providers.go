@@ -40,8 +40,8 @@ type Choice struct {
 
 // Select picks a server's providers. The list is auto, iwarp, verbs, or both
 // (also written iwarp,verbs). trafficClass applies to RoCE.
-func Select(list string, trafficClass uint8) (*Choice, error) {
-	return choose(list, func() (qp.Provider, []verbs.Device, error) {
+func Select(list string, trafficClass uint8, builtin iwarp.Options) (*Choice, error) {
+	choice, err := choose(list, func() (qp.Provider, []verbs.Device, error) {
 		RaiseMemlock()
 		provider, err := verbs.New(verbs.Options{TrafficClass: trafficClass})
 		if err != nil {
@@ -49,6 +49,10 @@ func Select(list string, trafficClass uint8) (*Choice, error) {
 		}
 		return provider, provider.Devices(), nil
 	})
+	if err == nil && choice.Builtin {
+		choice.Providers[0] = iwarp.New(builtin)
+	}
+	return choice, err
 }
 
 // One picks a client's provider: auto, iwarp or verbs.
@@ -56,7 +60,7 @@ func One(name string) (qp.Provider, error) {
 	if builtin, device, _ := parse(name); builtin && device {
 		return nil, fmt.Errorf("--provider %s: a client uses one provider; choose auto, iwarp or verbs", name)
 	}
-	choice, err := Select(name, 0)
+	choice, err := Select(name, 0, iwarp.Options{})
 	if err != nil {
 		return nil, err
 	}
