@@ -63,6 +63,8 @@ func (r *rig) wantOnly(outcome report.Outcome, phrase string) *report.Report {
 func TestShouldOnlyWarns(t *testing.T) {
 	wrongCode := flaw{reply: func(h *chunks.Header) { h.Code = chunks.ErrVers }}
 	must(t, newRig(t, wrongCode, "", "errors/msgp").wantOnly(report.Warn, "ERR_VERS").Err())
+	anyVersion := assuming(chunks.PrivateData{SendSize: 4096, RecvSize: 4096})
+	newRig(t, anyVersion, "", "setup/unknown-version").wantOnly(report.Warn, "at most 1024 bytes")
 }
 
 func TestBrokenMustFailsAShouldCase(t *testing.T) {

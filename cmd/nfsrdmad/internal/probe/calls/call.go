@@ -138,7 +138,11 @@ func (r *results) item(what string) (data []byte) {
 		data, r.placed = r.placed[0], r.placed[1:]
 	}
 	if data == nil {
-		return r.Opaque(rpc.MaxMessage)
+		counted := r.Rest()
+		if data = r.Opaque(rpc.MaxMessage); r.Err() == nil {
+			r.same("the pad of "+what, counted[4+len(data):][:xdr.Pad(len(data))], make([]byte, xdr.Pad(len(data))))
+		}
+		return data
 	}
 	if n := r.Uint32(); int64(n) != int64(len(data)) {
 		r.Fail(finding.Want(fmt.Sprintf("the %d bytes of %s in its Write chunk", n, what), "%d bytes there", len(data)).Under("RFC 8166 3.4.6.2"))

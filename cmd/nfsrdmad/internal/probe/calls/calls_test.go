@@ -30,6 +30,7 @@ func TestReadIsJudgedByItsBytes(t *testing.T) {
 		{reply(c, "", 0, 0, 5, 0, 5), chunk("hello"), ""},
 		{reply(c, "", 0, 0, 5, 0, 5), chunk("hellO"), "from byte 4: 4f"},
 		{reply(c, "\x00\x00\x00", 0, 0, 5, 0, 5), chunk("hello"), "3 more bytes"},
+		{reply(c, "hello\x00!\x00", 0, 0, 5, 0, 5), nil, "the pad of the data"},
 		{reply(c, "hello", 0, 0, 5, 0, 5), nil, "cut short"},
 		{reply(c, "hello\x00\x00\x00", 0, 0, 5, 0, 5), chunk(""), "0 bytes there"},
 		{reply(c, "", 0, 0, 4, 0, 5), chunk("hello"), "a count of 5"},

@@ -80,6 +80,7 @@ func rest(words ...uint32) []byte {
 // handmade returns a message with x's first three words, and then these bytes.
 func handmade(x *exchange, fromType []byte) []byte {
 	const typeAt = 12
+	x.call.Name = "a header alone"
 	return append(x.Bytes()[:typeAt], fromType...)
 }
 
@@ -88,7 +89,7 @@ func badHeader(fromType []byte, withCall bool) func(*trial) {
 		x := t.prepare(t.Null3(), shape{})
 		message := handmade(x, fromType)
 		if withCall {
-			message = append(message, x.Inline...)
+			message, x.call.Name = append(message, x.Inline...), "NULL"
 		}
 		t.sendAs(x, message)
 		t.wantError(x, chunks.ErrChunk)

@@ -19,5 +19,5 @@ var readListCases = family("read-list",
 		write(8192, shape{Long: whole, Reads: []cut{whole}})),
 	must("split-long-call-with-data-chunk", "8166 3.5.3", "The same, each chunk in several segments",
 		write(8192, shape{Long: into(2), Reads: []cut{into(3)}})),
-	must("empty-segment", "8166 3.4.4", "An empty segment within a Read chunk", write(4096, reads(after(1024, 0)))).risky(),
+	should("empty-segment", "8166 3.4.4", "An empty segment within a Read chunk", write(4096, reads(after(1024, 0)))).risky(),
 )

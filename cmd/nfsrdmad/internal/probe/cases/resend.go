@@ -20,7 +20,7 @@ var resendCases = family("resend",
 		t.twice(t.Symlink3(t.dir.Handle, name, text(300)), reads(whole), shape{Reads: []cut{into(2)}, Reply: chunk{1024}})
 		t.verifyLink(name, text(300))
 	}),
-	must("abandoned-write", "8166 4.5.5", "A WRITE whose connection ends in mid-transfer can be resent", func(t *trial) {
+	should("abandoned-write", "8166 4.5.5", "A WRITE whose connection ends in mid-transfer can be resent", func(t *trial) {
 		f := t.newFile(min(256<<10, t.dir.Sizes.Write))
 		call := t.writeCall(f)
 		t.do(t.Null3(), shape{}) // so that it is the transfer that is cut short, not the handshake

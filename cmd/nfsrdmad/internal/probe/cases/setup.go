@@ -25,9 +25,9 @@ var setupCases = family("setup",
 	must("foreign-private-data", "8797 5.2", "Private data with another format identifier counts as none",
 		inTurn(offering([]byte("\x01\x02\x03\x04\x01\x01\x03\x03")), usesDefaults)),
 	should("unknown-version", "8797 5.2", "Private data of an unknown version counts as none",
-		inTurn(offering(privateData(200, 1, 3, 3)), usesDefaults)),
+		doubtful(privateData(200, 0, 3, 3))),
 	should("short-private-data", "8797 5.2", "Private data that is cut short counts as none",
-		inTurn(offering(privateData(1, 0, 3, 3)[:5]), usesDefaults)).risky(),
+		doubtful(privateData(1, 0, 3, 3)[:5])).risky(),
 	must("reserved-bits", "8797 4", "Reserved bits in the client's private data are ignored",
 		inTurn(offering(privateData(1, 0xfe, 3, 3)), usesOffer)),
 	must("unaligned-private-data", "8797 5.2", "Private data is found at any offset, among other bytes",
@@ -56,6 +56,18 @@ const betweenThresholds = 1500
 // usesDefaults asks for a reply that fits inline only if the server has seen an
 // offer where there was none.
 func usesDefaults(t *trial) { t.do(t.readCall(0, betweenThresholds), shape{Reply: chunk{2048}}) }
+
+// doubtful offers what a server is only advised to disregard. One that does not has
+// another threshold in mind, and so breaks no MUST by passing ours.
+func doubtful(privateData []byte) func(*trial) {
+	return func(t *trial) {
+		t.connect(privateData, 1)
+		t.conn.ReplyLimit = usualInline
+		if _, m := t.do(t.readCall(0, betweenThresholds), shape{Reply: chunk{2048}}); len(m.Bytes) > chunks.MinInline {
+			t.fail("a Send of at most 1024 bytes", "a Send of %d bytes", len(m.Bytes))
+		}
+	}
+}
 
 // usesOffer asks for a reply that has no way to come unless the server has seen the offer.
 func usesOffer(t *trial) {

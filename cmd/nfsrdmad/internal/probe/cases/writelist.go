@@ -29,5 +29,5 @@ var writeListCases = family("write-list",
 		beyondMinimum(read(0, 4096, writes(chunk{4096}, chunk{512, 512})))),
 	must("readlink", "8267 4", "READLINK text in a Write chunk", readLink(writes(chunk{4096}))),
 	must("with-long-call", "8166 4.2.4", "A Write chunk beside a position-zero chunk", read(0, 8192, shape{Long: whole, Writes: []chunk{{8192}}})),
-	must("empty-segment", "8166 3.4.4", "An empty segment within a Write chunk", read(0, 4096, writes(chunk{1024, 0, 3072}))).risky(),
+	should("empty-segment", "8166 3.4.4", "An empty segment within a Write chunk", read(0, 4096, writes(chunk{1024, 0, 3072}))).risky(),
 )

@@ -37,8 +37,9 @@ type Conn struct {
 	// Used says that something has been sent.
 	Used bool
 
-	limits        qp.Limits
-	mayInvalidate bool
+	limits qp.Limits
+	// ourFlag and theirFlag are the R flags of the private data.
+	ourFlag, theirFlag bool
 
 	q                  qp.QP
 	sends, receives    *rw.Block
@@ -79,7 +80,7 @@ func Dial(ctx context.Context, provider qp.Provider, address string, privateData
 	c.PeerData = slices.Clone(setup.PeerData())
 	theirs := chunks.ParsePrivateData(c.PeerData)
 	c.CallLimit, c.ReplyLimit = ours.Thresholds(theirs)
-	c.mayInvalidate = ours.RemoteInvalidate && theirs.RemoteInvalidate
+	c.ourFlag, c.theirFlag = ours.RemoteInvalidate, theirs.RemoteInvalidate
 	c.polling.Go(c.poll)
 	return c, nil
 }

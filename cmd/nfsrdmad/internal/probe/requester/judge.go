@@ -24,8 +24,10 @@ func (r *Request) CheckEnvelope(m *Message) error {
 		return finding.Want("a grant of at least one credit", "a grant of 0").Under("RFC 8166 3.3.1")
 	case len(m.Bytes) > c.ReplyLimit:
 		return finding.Want(fmt.Sprintf("a Send of at most %d bytes", c.ReplyLimit), "a Send of %d bytes", len(m.Bytes)).Under("RFC 8166 4.2.4")
-	case m.Invalidated && !c.mayInvalidate:
-		return finding.Want("a plain Send, since the R flag was not set by both sides", "Send with Invalidate").Under("RFC 8797 4.1")
+	case m.Invalidated && !c.ourFlag:
+		return finding.Want("a plain Send, since the client did not set the R flag", "Send with Invalidate").Under("RFC 8797 4.1")
+	case m.Invalidated && !c.theirFlag:
+		return finding.Want("a plain Send, since the server did not set the R flag", "Send with Invalidate").Under("RFC 8797 4.1")
 	case m.Invalidated && !owns:
 		return finding.Want("no handle invalidated but one of this call's", "an invalidation of %#x", m.InvalidatedKey).Under("RFC 8797 4.1")
 	}
