@@ -85,6 +85,8 @@ type flaw struct {
 	shortReceives int
 	// call changes a header that has arrived, but not its length.
 	call func(*chunks.Header)
+	// message changes the bytes that have arrived, after call has.
+	message func([]byte)
 	// reply changes a header that is about to leave.
 	reply func(*chunks.Header)
 	// work changes a request for the send queue, after reply has.
@@ -153,7 +155,9 @@ func (q *flawedQP) Poll(out []qp.Completion, wait bool) (int, error) {
 		if done.Op == qp.OpRecv && done.Err == nil {
 			buffer, _ := q.receives.Load(done.ID)
 			message := buffer.([]byte)[:done.Len]
-			copy(message, rewrite(message, q.call))
+			if copy(message, rewrite(message, q.call)); q.message != nil {
+				q.message(message)
+			}
 		}
 	}
 	return n, err

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"regexp"
@@ -96,6 +97,12 @@ func TestDeclinedCaseIsSkipped(t *testing.T) {
 	}
 }
 
+func TestServerWithoutVersion4(t *testing.T) {
+	const program = "\x00\x01\x86\xa3\x00\x00\x00"
+	onlyVersion3 := flaw{message: func(b []byte) { copy(b, bytes.Replace(b, []byte(program+"\x04"), []byte(program+"\x09"), 1)) }}
+	newRig(t, onlyVersion3, "", "compound/read").wantOnly(report.Skip, "no NFSv4.1 session")
+}
+
 // uninvalidatable is like the verbs provider in that one respect.
 type uninvalidatable struct{ qp.Provider }
 
@@ -183,8 +190,9 @@ func TestServerThatDies(t *testing.T) {
 func TestNoStart(t *testing.T) {
 	for phrase, setUp := range map[string]func() *rig{
 		"cannot make a scratch directory in /srv/data": func() *rig { return newRig(t, flaw{}, "ro,") },
-		"mount /srv/other":        func() *rig { r := newRig(t, flaw{}, ""); r.URL.Path = "/srv/other"; return r },
-		"reach the MOUNT service": func() *rig { r := newRig(t, flaw{}, ""); r.stop(); return r },
+		"check port= and --provider":                   func() *rig { r := newRig(t, flaw{}, ""); r.URL.Port = r.URL.MountPort; return r },
+		"mount /srv/other":                             func() *rig { r := newRig(t, flaw{}, ""); r.URL.Path = "/srv/other"; return r },
+		"reach the MOUNT service":                      func() *rig { r := newRig(t, flaw{}, ""); r.stop(); return r },
 	} {
 		r := setUp()
 		if results, err := r.Plan.Run(t.Context()); results != nil || err == nil || !strings.Contains(err.Error(), phrase) || strings.Contains(err.Error(), "left") {

@@ -30,7 +30,7 @@ var resendCases = family("resend",
 		t.do(call, reads(whole))
 		t.verify(f)
 	}).risky(),
-	must("session-create", "8881 2.10.6.2", "A CREATE that is retried on its slot gets its cached reply", func(t *trial) {
+	must("session-create", "8881 2.10.6.1.3", "A CREATE that is retried on its slot gets its cached reply", func(t *trial) {
 		name := t.newName()
 		t.twice(t.finishCached(t.begin4(true, "").Symlink(name, text(300)), 512), reads(whole), reads(into(2)))
 		t.verifyLink(name, text(300))

@@ -2,6 +2,7 @@
 package finding
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 )
@@ -32,13 +33,21 @@ type Skip string
 
 func (s Skip) Error() string { return string(s) }
 
-// SameBytes returns a Mismatch that shows where got first differs from want, if it does.
-func SameBytes(what string, got, want []byte) error {
-	at := 0
-	for at < len(got) && at < len(want) && got[at] == want[at] {
+// FirstDifference returns the length of what a and b begin with in common, if they differ.
+func FirstDifference(a, b []byte) (at int, differ bool) {
+	if bytes.Equal(a, b) {
+		return 0, false
+	}
+	for at < len(a) && at < len(b) && a[at] == b[at] {
 		at++
 	}
-	if at == len(got) && at == len(want) {
+	return at, true
+}
+
+// SameBytes returns a Mismatch that shows where got first differs from want, if it does.
+func SameBytes(what string, got, want []byte) error {
+	at, differ := FirstDifference(got, want)
+	if !differ {
 		return nil
 	}
 	const shown = 16

@@ -1,6 +1,7 @@
 package requester
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 
@@ -73,9 +74,7 @@ func (c *Conn) expose(pieces []*piece) (*region, error) {
 
 // paint gives mem the region's contents as they are before the server acts.
 func (r *region) paint(mem []byte) {
-	for i := range mem {
-		mem[i] = filler
-	}
+	copy(mem, bytes.Repeat([]byte{filler}, len(mem)))
 	for _, p := range r.pieces {
 		copy(mem[p.at:], p.source)
 	}
@@ -90,13 +89,11 @@ func (r *region) intact() *finding.Mismatch {
 			copy(want[p.at:], p.mem)
 		}
 	}
-	for at := range want {
-		if r.mem[at] != want[at] {
-			return finding.Want("nothing written outside the Write and Reply segments",
-				"%s written %s", finding.Hex(r.mem[at:min(at+8, len(r.mem))], 8), r.locate(at))
-		}
+	at, differ := finding.FirstDifference(r.mem, want)
+	if !differ {
+		return nil
 	}
-	return nil
+	return finding.Want("nothing written outside the Write and Reply segments", "%s written %s", finding.Hex(r.mem[at:], 8), r.locate(at))
 }
 
 func (r *region) locate(at int) string {

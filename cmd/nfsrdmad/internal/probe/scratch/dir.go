@@ -51,6 +51,9 @@ func (d *Dir) Make(ctx context.Context) (err error) {
 	if d.parent, err = d.Maker.Mount(ctx, d.URL); err != nil {
 		return err
 	}
+	if err := d.connect(ctx); err != nil {
+		return fmt.Errorf("%w; check port= and --provider", err)
+	}
 	var r rpc.Request
 	d.Maker.FSInfo(&r, d.parent)
 	if d.Sizes, err = ask(ctx, d, &r, call3.DecodeFSInfo); err != nil {

@@ -17,11 +17,11 @@ func (d *Dir) connect(ctx context.Context) error {
 	if d.link != nil {
 		return nil
 	}
-	link, err := call3.Dial(ctx, d.URL, d.Provider, xprtrdma.Options{Slots: 1})
+	link, err := xprtrdma.Dial(ctx, d.Provider, d.URL.Address(), xprtrdma.Options{Slots: 1})
 	if err != nil {
 		return err
 	}
-	call, reply := link.(*xprtrdma.Conn).Thresholds()
+	call, reply := link.Thresholds()
 	d.link, d.piece = link, min(call, reply)-envelope
 	return nil
 }
