@@ -58,14 +58,20 @@ const betweenThresholds = 1500
 func usesDefaults(t *trial) { t.do(t.readCall(0, betweenThresholds), shape{Reply: chunk{2048}}) }
 
 // doubtful offers what a server is only advised to disregard. One that does not has
-// another threshold in mind, and so breaks no MUST by passing ours.
+// other settings in mind, and so breaks no MUST by using them.
 func doubtful(privateData []byte) func(*trial) {
 	return func(t *trial) {
 		t.connect(privateData, 1)
-		t.conn.ReplyLimit = usualInline
-		if _, m := t.do(t.readCall(0, betweenThresholds), shape{Reply: chunk{2048}}); len(m.Bytes) > chunks.MinInline {
+		x := t.prepare(t.readCall(0, betweenThresholds), shape{Reply: chunk{2048}})
+		t.send(x)
+		m := t.receive()
+		if len(m.Bytes) > chunks.MinInline {
 			t.fail("a Send of at most 1024 bytes", "a Send of %d bytes", len(m.Bytes))
 		}
+		if m.Invalidated {
+			t.fail("a plain Send", "Send with Invalidate")
+		}
+		t.judge(x, m)
 	}
 }
 
