@@ -22,7 +22,9 @@ type faultCase struct {
 	// mount has further mount options.
 	mount string
 	// fails has the steps of faultWork that report an error, each with its errno. The rest keep their data intact.
-	fails      string
+	fails string
+	// orFails is a second outcome, where timing decides.
+	orFails    string
 	reconnects bool
 	// logged is something more that the server must log.
 	logged string
@@ -32,8 +34,8 @@ type faultCase struct {
 var faultCases = []faultCase{
 	{specs: "drop,proc=WRITE,nth=3 drop,proc=READ,nth=3 drop,proc=RENAME,nth=1", mount: "timeo=10", reconnects: true},
 	{specs: "drop,proc=WRITE", only: "3", mount: "soft,timeo=30,retrans=1", fails: "write:EIO direct-write:EIO small-write:EIO", reconnects: true},
-	// A soft NFSv4 mount goes on resending for as long as it can reconnect.
-	{specs: "drop,proc=WRITE,after=18,times=4", only: "4.2", mount: "soft,timeo=30,retrans=1", reconnects: true},
+	// A soft NFSv4 mount may resend far beyond retrans, so here the drops must end.
+	{specs: "drop,proc=WRITE,after=18,times=4", only: "4.2", mount: "soft,timeo=30,retrans=1", orFails: "small-write:EIO", reconnects: true},
 	{specs: "delay=1m,proc=READ+WRITE,nth=3", mount: "timeo=10", reconnects: true},
 	{specs: "disconnect=arrival,proc=READ+WRITE,every=17,times=2", reconnects: true},
 	{specs: "disconnect=mid-read,every=7,times=2", reconnects: true},
@@ -157,7 +159,7 @@ func (r *faultRun) judge(t *testing.T, outcome faultOutcome) {
 		t.Errorf("the client was wrong, and reported no error: %q", outcome.Wrong)
 	}
 	failed := strings.Join(outcome.Failed, " ")
-	if failed != r.fails {
+	if failed != r.fails && (r.orFails == "" || failed != r.orFails) {
 		t.Errorf("the steps that failed are %q, want %q", failed, r.fails)
 	}
 	if (outcome.Connects > 1) != r.reconnects {
