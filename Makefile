@@ -12,7 +12,7 @@ BENCH ?= Table
 GUESTS ?= 4
 
 # Tags of the tests that a plain `go test` leaves out, which must still pass lint.
-OPTIONAL_TESTS := card,guest,knfsd
+OPTIONAL_TESTS := card,extra,guest
 
 # A package whose tests import the harness belongs to `guest`, and any other to `unit`.
 HARNESS := $(shell go list -m)/test/internal/guest
@@ -22,7 +22,7 @@ UNIT_PACKAGES = $(shell $(list_imports) | grep -vF '$(HARNESS) ' | cut -d' ' -f1
 SCRIPTS = $(shell find . \( -name .git -o -path ./build \) -prune -o -type f \
 	-exec awk 'FILENAME ~ /\.sh$$/ || /^\043!.*[\/ ](ba|da)?sh( |$$)/ { print FILENAME } { nextfile }' {} +)
 
-.PHONY: all package test lint build unit guest fuzz soak test-card test-knfsd bench
+.PHONY: all package test lint build unit guest fuzz soak test-card test-extra bench
 .NOTPARALLEL:
 
 all:
@@ -81,8 +81,9 @@ test-card:
 	NFSRDMAD_RDMA_ADDR='$(ADDR)' go test -count=1 -run '$(RUN)' -v -tags card ./rw/qp/verbs
 	go test -count=1 -run '$(RUN)' -v -timeout 30m -tags card ./test/card -addr '$(ADDR)'
 
-test-knfsd:
-	go test -count=1 -run '^TestKnfsd$$' -v -timeout 30m -tags knfsd ./test
+test-extra: RUN = ^Test(Knfsd|Doctor|ProbeTable|FaultsOnRxe)$$
+test-extra:
+	go test -count=1 -run '$(RUN)' -v -parallel $(GUESTS) -timeout 60m -tags extra ./test
 
 # docs/bench.md lists the sections that BENCH selects, and the options for BENCHFLAGS.
 bench:

@@ -1,4 +1,4 @@
-//go:build knfsd
+//go:build extra
 
 package test
 
