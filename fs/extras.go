@@ -10,6 +10,14 @@ type Holder interface {
 	Hold(c *Caller, id ID) (release func(), errno Errno)
 }
 
+// A Splicer can hand a file's cached pages to a socket, with no copy. A type that
+// embeds one and has its own Read needs its own Splice too.
+type Splicer interface {
+	// Splice is Read, but may write the n bytes to an empty pipe that has room for
+	// them, and then sets piped and leaves buf alone.
+	Splice(c *Caller, id ID, offset uint64, buf []byte, pipe int, attr *Attr) (n int, piped, eof bool, errno Errno)
+}
+
 // A Sparse backend knows the holes in its regular files. Its changes are on stable
 // storage when they return, unless Caller.Async is set.
 type Sparse interface {

@@ -9,6 +9,9 @@ type Carrier interface {
 	// Grow moves reply into a buffer with a capacity of at least size, waiting
 	// for memory if it must. It returns nil if the connection ends first.
 	Grow(reply []byte, size int) []byte
+	// Pipe returns the writing end of an empty pipe with room for MaxPayload bytes
+	// in whole pages, or 0 if this call can have none. See Call.Piped.
+	Pipe() int
 }
 
 // A Range is a run of bytes in a message.
@@ -34,6 +37,9 @@ type Call struct {
 	Reply xdr.Encoder
 	// Payloads are the ranges of the reply that MarkPayload has marked.
 	Payloads []Range
+	// A procedure sets Piped if the bytes of its only payload, which ends the reply,
+	// are in the Carrier's pipe. Their range of Reply is then stale, and is not sent.
+	Piped bool
 
 	// A procedure sets Failed if its results report an error, and Operation if the
 	// call is better known as one of Program.Operations. Both are for measurements

@@ -55,6 +55,7 @@ func (d *Dispatcher) Dispatch(call *Call, message []byte) bool {
 	args := &call.Args
 	args.Reset(message)
 	call.Payloads, call.Failed, call.Operation, call.Name = call.Payloads[:0], false, 0, ""
+	call.Piped = false
 	call.XID = args.Uint32()
 	if args.Uint32() != typeCall || args.Err() != nil {
 		return false
@@ -73,6 +74,7 @@ func (d *Dispatcher) Dispatch(call *Call, message []byte) bool {
 	if call.Name = p.name(index); p.meters != nil {
 		p.meters[index].record(time.Since(d.epoch)-began, call.Failed, replayed)
 	}
+	call.Piped = call.Piped && len(call.Payloads) > 0 // a failure has dropped the payload
 	return true
 }
 

@@ -28,6 +28,7 @@ func words(values ...uint32) (wire []byte) {
 type heapCarrier struct{ blocked atomic.Bool }
 
 func (c *heapCarrier) WillBlock()                       { c.blocked.Store(true) }
+func (*heapCarrier) Pipe() int                          { return 0 }
 func (*heapCarrier) Grow(reply []byte, size int) []byte { return slices.Grow(reply, size) }
 
 // The procedures of the test program, which is number 9 in versions 2 and 3.

@@ -80,7 +80,7 @@ func (c *Chain) AddWrites(chunk *chunks.Chunk, data ...qp.Span) (int, error) {
 					current, data = data[0], data[1:]
 				}
 				n := min(len(current.Buf), int(segment.Length)-filled)
-				c.spans = append(c.spans, qp.Span{Buf: current.Buf[:n], Key: current.Key})
+				c.spans = append(c.spans, qp.Span{Buf: current.Buf[:n], Key: current.Key, Pipe: current.Pipe})
 				current.Buf, filled = current.Buf[n:], filled+n
 			}
 			c.add(wr, first)

@@ -12,6 +12,9 @@
 // hands the Chain back, when the provider may be using it. Every posted Chain
 // does come back: from Complete, or from Abort once the queue pair has drained.
 // Only after the queue pair is closed may its Arenas and Blocks be released.
+//
+// The Pool also has a few Pipes. One is held and lent like a Buffer, beside the
+// Buffer whose bytes it stands in for.
 package rw
 
 import "errors"

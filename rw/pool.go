@@ -18,6 +18,7 @@ const (
 // needed, up to a cap, and unmaps what has been idle for some seconds.
 type Pool struct {
 	capacity int // in slabs
+	pipes    pipePool
 
 	mu       sync.Mutex
 	free     []*slab // the most recently used last
@@ -37,7 +38,10 @@ func NewPool(maxBytes int64) *Pool {
 	if maxBytes == 0 {
 		maxBytes = defaultPoolSize
 	}
-	return &Pool{capacity: max(2, int(maxBytes/SlabSize)), accounts: map[accountKey]*account{}, waiting: map[chan struct{}]struct{}{}}
+	return &Pool{
+		capacity: max(2, int(maxBytes/SlabSize)), pipes: pipePool{limit: pipeLimit()},
+		accounts: map[accountKey]*account{}, waiting: map[chan struct{}]struct{}{},
+	}
 }
 
 // An account is what all of one host's connections hold for one direction.
@@ -79,6 +83,7 @@ func (p *Pool) Leased() int64 {
 // Close unmaps the pool. It is an error if a connection still holds some of it;
 // that part is unmapped when it comes back.
 func (p *Pool) Close() error {
+	p.pipes.close()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true

@@ -10,38 +10,49 @@ import (
 
 // Read implements fs.Backend.
 func (b *Backend) Read(c *fs.Caller, id fs.ID, offset uint64, buf []byte, attr *fs.Attr) (count int, eof bool, errno fs.Errno) {
+	count, _, eof, errno = b.Splice(c, id, offset, buf, 0, attr)
+	return count, eof, errno
+}
+
+// Splice implements fs.Splicer. With a pipe of 0 it is Read.
+func (b *Backend) Splice(c *fs.Caller, id fs.ID, offset uint64, buf []byte, pipe int, attr *fs.Attr) (count int, piped, eof bool, errno fs.Errno) {
 	var st unix.Stat_t
 	attr.Valid = false
 	n, errno := b.acquire(c, &id, &st)
 	if errno != 0 {
-		return 0, false, errno
+		return 0, false, false, errno
 	}
 	defer n.release()
 	b.fillAttr(attr, &st)
 	// A client reads a program in order to run it.
 	if errno := b.permitIO(c, n, &st, fs.MayRead|fs.MayExecute); errno != 0 {
-		return 0, false, errno
+		return 0, false, false, errno
 	}
 	if offset >= attr.Size || len(buf) == 0 {
-		return 0, offset >= attr.Size, 0
+		return 0, false, offset >= attr.Size, 0
 	}
 	fd, errno := b.openReader(n)
 	if errno != 0 {
-		return 0, false, b.relieve(c, errno)
+		return 0, false, false, b.relieve(c, errno)
 	}
 	buf = buf[:min(uint64(len(buf)), math.MaxInt64-offset)]
-	if count, errno = b.readAt(c, fd, buf, offset, attr.Size); errno != 0 {
-		return 0, false, errno
+	if pipe != 0 && offset+uint64(len(buf)) <= attr.Size {
+		count, piped = b.spliceAt(fd, pipe, offset, len(buf))
+	}
+	if !piped {
+		if count, errno = b.readAt(c, fd, buf, offset, attr.Size); errno != 0 {
+			return 0, false, false, errno
+		}
 	}
 	end := offset + uint64(count)
 	if end > attr.Size || count < len(buf) && end < attr.Size {
 		// The size has changed since the attributes were read.
 		if errno := b.refresh(n, &st); errno != 0 {
-			return 0, false, errno
+			return 0, false, false, errno
 		}
 		b.fillAttr(attr, &st)
 	}
-	return count, end >= attr.Size || count < len(buf), 0
+	return count, piped, end >= attr.Size || count < len(buf), 0
 }
 
 func (b *Backend) openReader(n *node) (int, fs.Errno) {

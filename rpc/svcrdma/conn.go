@@ -28,6 +28,7 @@ type conn struct {
 	credits    int
 	replyLimit int
 	invalidate bool
+	splices    bool
 
 	q                  qp.QP
 	engine             *rw.Engine
@@ -121,6 +122,8 @@ func (c *conn) open(setup qp.Setup) (err error) {
 	if err := setup.Establish(c.setupCtx, ours.Bytes()); err != nil {
 		return err
 	}
+	splicer, ok := q.(qp.Splicer)
+	c.splices = ok && splicer.CanSplice()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.live = true

@@ -67,7 +67,7 @@ func newExchange(c *conn, send qp.Span) *exchange {
 
 func (x *exchange) releaseBuffers() {
 	x.args.Release()
-	x.Buffer.Release()
+	x.Release()
 }
 
 // step takes the exchange as far as it can go without the peer. It reports
@@ -165,6 +165,10 @@ func (x *exchange) dispatch() ([]byte, error) {
 		if position := int(x.header.Reads[i].Position); position > 0 {
 			x.Call.Reduced = append(x.Call.Reduced, len(x.message)-position)
 		}
+	}
+	x.Pipes = nil
+	if writes := x.header.Writes; x.conn.splices && len(writes) > 0 && len(writes[0].Segments) > 0 {
+		x.Pipes = x.conn.server.config.Pool
 	}
 	reply := x.Dispatch(x.conn.server.config.Dispatcher, x.message)
 	if reply == nil {

@@ -80,6 +80,7 @@ func (x *exchange) prepareWriteList(reply qp.Span) (reducedLen int, err error) {
 		if i < len(x.Call.Payloads) && len(chunk.Segments) > 0 {
 			p := x.Call.Payloads[i]
 			item, x.reduced = piece(p.Offset, p.Offset+p.Len), append(x.reduced, piece(at, p.Offset))
+			item.Pipe = int32(x.PayloadPipe())
 			reducedLen, at = reducedLen+p.Offset-at, p.Offset+xdr.Padded(p.Len)
 		}
 		n, err := x.chain.AddWrites(chunk, item)

@@ -26,7 +26,10 @@ type outbox[T any] struct {
 
 	// These belong to the goroutine that set flushing.
 	leaving *parcel[T]
+	// unsent and then piped are the rest of the run before nextRun.
 	unsent  [][]byte
+	piped   sock.Piped
+	nextRun int
 	step    func() bool
 	finish  func()
 }
@@ -38,6 +41,36 @@ type parcel[T any] struct {
 	// listed is how much of copied is already in pieces.
 	listed int
 	owners []T
+	// runs divides the pieces wherever a pipe's bytes go between them.
+	runs []run
+}
+
+// run is the pieces from start to end, and then piped.
+type run struct {
+	start, end int
+	piped      sock.Piped
+}
+
+func (p *parcel[T]) add(piece []byte) {
+	if len(piece) <= copyLimit {
+		p.copied = append(p.copied, piece...)
+	} else {
+		p.pieces = append(p.list(), piece)
+	}
+}
+
+func (p *parcel[T]) beginRecord(owner T, size int) {
+	p.copied, p.owners = binary.BigEndian.AppendUint32(p.copied, lastFragment|uint32(size)), append(p.owners, owner)
+}
+
+func (p *parcel[T]) endRun(piped sock.Piped) {
+	r := run{end: len(p.list()), piped: piped}
+	if len(p.runs) > 0 {
+		r.start = p.runs[len(p.runs)-1].end
+	}
+	if r.end > r.start {
+		p.runs = append(p.runs, r)
+	}
 }
 
 func (p *parcel[T]) list() [][]byte {
@@ -67,16 +100,21 @@ func (o *outbox[T]) add(owner T, pieces ...[]byte) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	p := o.filling
-	p.copied = binary.BigEndian.AppendUint32(p.copied, lastFragment|uint32(size))
+	o.filling.beginRecord(owner, size)
 	for _, piece := range pieces {
-		if len(piece) <= copyLimit {
-			p.copied = append(p.copied, piece...)
-		} else {
-			p.pieces = append(p.list(), piece)
-		}
+		o.filling.add(piece)
 	}
-	p.owners = append(p.owners, owner)
+}
+
+// addPiped is add for a record whose middle waits in a pipe.
+func (o *outbox[T]) addPiped(owner T, head []byte, piped sock.Piped, tail []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	p := o.filling
+	p.beginRecord(owner, len(head)+piped.Len+len(tail))
+	p.add(head)
+	p.endRun(piped)
+	p.add(tail)
 }
 
 func (o *outbox[T]) flush() {
@@ -101,10 +139,15 @@ func (o *outbox[T]) flush() {
 // flushing stays set, so that nothing more is written.
 func (o *outbox[T]) write() bool {
 	for {
-		for len(o.unsent) > 0 {
+		for len(o.unsent) > 0 || o.piped.Len > 0 || o.beginRun() {
 			var n int
 			var err error
-			if o.unsent, n, err = o.socket.Write(o.unsent, false); err != nil {
+			if o.piped.Len > 0 {
+				o.unsent, n, err = o.socket.Splice(o.unsent, &o.piped, o.nextRun < len(o.leaving.runs))
+			} else {
+				o.unsent, n, err = o.socket.Write(o.unsent, false)
+			}
+			if err != nil {
 				o.failed(err)
 				return true
 			}
@@ -115,14 +158,24 @@ func (o *outbox[T]) write() bool {
 		o.recycle(o.leaving)
 		o.mu.Lock()
 		o.filling, o.leaving = o.leaving, o.filling
-		o.unsent = o.leaving.list()
-		more := len(o.unsent) > 0
-		o.flushing = more
+		o.leaving.endRun(sock.Piped{})
+		more := len(o.leaving.runs) > 0
+		o.flushing, o.nextRun = more, 0
 		o.mu.Unlock()
 		if !more {
 			return true
 		}
 	}
+}
+
+func (o *outbox[T]) beginRun() bool {
+	if o.nextRun == len(o.leaving.runs) {
+		return false
+	}
+	r := &o.leaving.runs[o.nextRun]
+	o.unsent, o.piped = o.leaving.pieces[r.start:r.end], r.piped
+	o.nextRun++
+	return true
 }
 
 func (o *outbox[T]) recycle(p *parcel[T]) {
@@ -131,7 +184,7 @@ func (o *outbox[T]) recycle(p *parcel[T]) {
 	}
 	clear(p.pieces)
 	clear(p.owners)
-	*p = parcel[T]{pieces: p.pieces[:0], copied: p.copied[:0], owners: p.owners[:0]}
+	*p = parcel[T]{pieces: p.pieces[:0], copied: p.copied[:0], owners: p.owners[:0], runs: p.runs[:0]}
 }
 
 // close closes the socket and gives back every record, sent or not. Nothing may be

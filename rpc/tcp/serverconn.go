@@ -130,7 +130,12 @@ func (c *serverConn) answer(x *exchange) (urgent bool) {
 	}
 	c.peer.Add(rpc.Replies, 1)
 	c.stall.Begin()
-	c.out.add(x, reply)
+	if pipe := x.PayloadPipe(); pipe != 0 {
+		p := x.Call.Payloads[0]
+		c.out.addPiped(x, reply[:p.Offset], sock.Piped{Pipe: pipe, Len: p.Len}, reply[p.Offset+p.Len:])
+	} else {
+		c.out.add(x, reply)
+	}
 	return len(reply) >= urgentSize
 }
 
@@ -186,6 +191,7 @@ func (c *serverConn) claim() (*exchange, error) {
 	if len(c.idle) == 0 {
 		x := &exchange{}
 		x.Init(&c.peer, c.baton, c.outgoing)
+		x.Pipes = c.server.config.Pool
 		return x, nil
 	}
 	x := c.idle[len(c.idle)-1]
@@ -219,7 +225,7 @@ func (c *serverConn) sent(x *exchange) {
 
 func (c *serverConn) retire(x *exchange) {
 	x.args.Release()
-	x.Buffer.Release()
+	x.Release()
 	c.mu.Lock()
 	c.idle = append(c.idle, x)
 	c.busy--

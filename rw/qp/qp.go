@@ -105,3 +105,10 @@ type QP interface {
 	// nothing. When it returns, all memory is the caller's again.
 	Close() error
 }
+
+// A Splicer is a QP that may be able to send from a pipe, with no copy.
+type Splicer interface {
+	// CanSplice says whether Span.Pipe is allowed on this established connection.
+	// The answer does not change.
+	CanSplice() bool
+}

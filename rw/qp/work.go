@@ -53,6 +53,9 @@ type Region struct {
 type Span struct {
 	Buf []byte
 	Key uint32
+	// Pipe, if not 0, is a pipe whose next len(Buf) bytes are sent in place of
+	// Buf. Only the sole span of a Write on a Splicer may have one.
+	Pipe int32
 }
 
 // Op is the kind of a work request.

@@ -26,6 +26,7 @@ type Conn struct {
 	raw  syscall.RawConn
 
 	reader, writer transfer
+	splicer        splicer
 	readGate       *gate
 	asleep         atomic.Bool
 	spin           spinner
@@ -59,9 +60,12 @@ func Adopt(conn net.Conn) (*Conn, error) {
 		// fifth of a bulk transfer on pacing it. Any user may choose Reno.
 		_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
 	}
-	// Go's poller leaves a blocking descriptor alone. Each call says not to wait instead.
+	// Go's poller leaves alone a descriptor that is blocking when it first sees it.
 	err = unix.SetNonblock(fd, false)
 	c := &Conn{file: os.NewFile(uintptr(fd), "socket")}
+	if err == nil {
+		err = unix.SetNonblock(fd, true)
+	}
 	if err == nil {
 		c.raw, err = c.file.SyscallConn()
 	}
@@ -74,6 +78,7 @@ func Adopt(conn net.Conn) (*Conn, error) {
 	}
 	c.reader.init(unix.SYS_RECVMSG)
 	c.writer.init(unix.SYS_SENDMSG)
+	c.splicer.init()
 	c.queryMSS = func(fd uintptr) { c.mss, _ = unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_MAXSEG) }
 	return c, nil
 }
@@ -93,12 +98,15 @@ func (c *Conn) Read(bufs [][]byte) (int, error) {
 // left, in the same array. With endSegment, later writes start a new TCP segment.
 // It returns io.EOF once the peer has hung up.
 func (c *Conn) Write(bufs [][]byte, endSegment bool) (rest [][]byte, n int, err error) {
-	flags := unix.MSG_NOSIGNAL
 	if endSegment {
-		flags |= unix.MSG_EOR
+		return c.write(bufs, unix.MSG_EOR)
 	}
+	return c.write(bufs, 0)
+}
+
+func (c *Conn) write(bufs [][]byte, flags int) (rest [][]byte, n int, err error) {
 	raceRelease()
-	n, err = c.writer.run(c.raw, bufs, flags)
+	n, err = c.writer.run(c.raw, bufs, flags|unix.MSG_NOSIGNAL)
 	left := n
 	for len(bufs) > 0 && left >= len(bufs[0]) {
 		left -= len(bufs[0])
@@ -174,7 +182,7 @@ func (t *transfer) run(raw syscall.RawConn, bufs [][]byte, flags int) (int, erro
 	}
 	t.message.Iov = unsafe.SliceData(t.vector)
 	t.message.SetIovlen(len(t.vector))
-	t.flags = flags | unix.MSG_DONTWAIT
+	t.flags = flags
 	err := raw.Control(t.call)
 	clear(t.vector) // the caller may unmap its buffers
 	if err != nil {

@@ -81,6 +81,9 @@ func (c *Conn) Grow(reply []byte, size int) []byte {
 	return append(c.large[:0:size], reply...)
 }
 
+// Pipe implements rpc.Carrier.
+func (c *Conn) Pipe() int { return 0 }
+
 // Raw is arguments that are already encoded.
 type Raw []byte
 

@@ -41,6 +41,7 @@ type Export struct {
 	// Info is the backend's, with its limits brought within the server's.
 	Info fs.Info
 
+	splicer fs.Splicer
 	// policy is nil once the export has left its table.
 	policy atomic.Pointer[policy]
 }
@@ -60,6 +61,7 @@ func New(path string, id handle.ExportID, backend fs.Backend, rules []Rule) *Exp
 		info.MaxFileSize = math.MaxInt64
 	}
 	e := &Export{Path: path, ID: id, Backend: backend, Info: info}
+	e.splicer, _ = backend.(fs.Splicer)
 	e.policy.Store(&policy{rules: rules})
 	return e
 }

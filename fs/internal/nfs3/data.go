@@ -31,7 +31,7 @@ func (r *request) read() rpc.Status {
 		if !r.call.Reserve(readHeaderSize + count) {
 			return rpc.SystemError
 		}
-		n, eof, errno = r.backend.Read(r.caller, r.file.id, offset, r.reply.Window(readHeaderSize, count), &r.attr)
+		n, eof, errno = r.gate.ReadLast(r.file.id, offset, r.reply.Window(readHeaderSize, count), &r.attr)
 	}
 	if errno == 0 && (n < 0 || n > count || !r.attr.Valid) {
 		errno = errBackendFault

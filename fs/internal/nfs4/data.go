@@ -44,7 +44,7 @@ func (c *compound) read(op *args.Op) wire4.Status {
 	if count < 0 {
 		return c.tooBig
 	}
-	n, eof, errno := c.backend().Read(c.caller(), c.current.ID, offset, c.reply.Window(readHeaderSize, count), &c.attr)
+	n, eof, errno := c.readInto(c.reply.Window(readHeaderSize, count), offset)
 	switch {
 	case errno != 0:
 		return c.fileStatus(errno)
@@ -58,6 +58,15 @@ func (c *compound) read(op *args.Op) wire4.Status {
 	c.reply.Commit(n)
 	c.call.MarkPayload(n)
 	return wire4.OK
+}
+
+// readInto must copy the data if the reply is to be cached, or if a later operation
+// could change the pages that a pipe refers to.
+func (c *compound) readInto(window []byte, offset uint64) (n int, eof bool, errno fs.Errno) {
+	if c.cacheThis || c.index+1 < len(c.args.Ops) || len(c.call.Payloads) > 0 {
+		return c.backend().Read(c.caller(), c.current.ID, offset, window, &c.attr)
+	}
+	return c.gate.ReadLast(c.current.ID, offset, window, &c.attr)
 }
 
 func (c *compound) write(op *args.Op) wire4.Status {

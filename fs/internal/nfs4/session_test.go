@@ -276,3 +276,33 @@ func TestSlotMemoryIsCapped(t *testing.T) {
 	c.alone(v4.NFS4_OK, &v4.NfsArgop4_OP_DESTROY_SESSION{OpdestroySession: v4.DestroySession4args{DsaSessionid: c.session.CsrSessionid}})
 	c.createSession(linuxChannel)
 }
+
+// eagerSplicer says that it has used every pipe that it is given.
+type eagerSplicer struct{ fs.Backend }
+
+func (s eagerSplicer) Splice(c *fs.Caller, id fs.ID, offset uint64, buf []byte, _ int, attr *fs.Attr) (int, bool, bool, fs.Errno) {
+	n, eof, errno := s.Read(c, id, offset, buf, attr)
+	return n, true, eof, errno
+}
+
+type pipeCarrier struct{ rpc.Carrier }
+
+func (pipeCarrier) Pipe() int { return 3 }
+
+func TestOnlyALoneLastUncachedReadIsPiped(t *testing.T) {
+	c := newFixture(t, calltest.Export(t, "/", eagerSplicer{memory(t)}, "no_root_squash")).client("a")
+	c.createSession(v4.ChannelAttrs4{CaMaxrequestsize: 1 << 20, CaMaxresponsesize: 1 << 20, CaMaxresponsesizeCached: 1 << 17, CaMaxoperations: 8, CaMaxrequests: 1})
+	f := c.open("f", readWrite, denyNone)
+	c.ok(f.put, write(f.id, strings.Repeat("x", 1<<17)))
+	c.Call.Carrier = pipeCarrier{c.Conn}
+	large := read(f.id, 0, 1<<16)
+	c.ok(f.put, large)
+	same(t, "piped at the end", c.Call.Piped, true)
+	c.ok(f.put, large, write(f.id, "y"))
+	same(t, "piped before a WRITE", c.Call.Piped, false)
+	c.ok(f.put, read(f.id, 0, 4), large)
+	same(t, "piped as the second payload", c.Call.Piped, false)
+	c.cache = true
+	c.ok(f.put, large)
+	same(t, "piped though it is cached", c.Call.Piped, false)
+}

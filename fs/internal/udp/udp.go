@@ -55,6 +55,8 @@ func (*carrier) WillBlock() {}
 
 func (*carrier) Grow([]byte, int) []byte { return nil }
 
+func (*carrier) Pipe() int { return 0 }
+
 // Destination reports whether a call came over UDP and, if so, to which address.
 func Destination(call *rpc.Call) (netip.Addr, bool) {
 	if c, ok := call.Carrier.(*carrier); ok {

@@ -23,7 +23,10 @@ type Carrier struct {
 	Buffer rw.Buffer
 	// AwaitMemory is for Arena.Get: it counts the wait, and calls WillBlock.
 	AwaitMemory func()
+	// Pipes is set before Dispatch if the transport can send this call's payload from a pipe.
+	Pipes *rw.Pool
 
+	pipe  *rw.Pipe
 	baton *Baton
 	arena *rw.Arena
 	small [smallReply]byte
@@ -40,7 +43,7 @@ func (c *Carrier) Init(peer *rpc.Peer, baton *Baton, arena *rw.Arena) {
 }
 
 // Dispatch runs the call in message, and returns its reply, or nil if it has none.
-// The reply is valid until Buffer is released or the carrier is used again.
+// The reply is valid until Release.
 func (c *Carrier) Dispatch(d *rpc.Dispatcher, message []byte) []byte {
 	c.Call.Reply.Reset(c.small[:0])
 	if !d.Dispatch(&c.Call, message) {
@@ -63,6 +66,34 @@ func (c *Carrier) Describe(log *logrus.Entry, callLen int) *logrus.Entry {
 
 // WillBlock implements rpc.Carrier.
 func (c *Carrier) WillBlock() { c.baton.Pass(c.Turn) }
+
+// Pipe implements rpc.Carrier.
+func (c *Carrier) Pipe() int {
+	if c.Pipes == nil || c.pipe != nil {
+		return 0
+	}
+	if c.pipe = c.Pipes.TakePipe(); c.pipe == nil {
+		return 0
+	}
+	return c.pipe.Writer
+}
+
+// PayloadPipe returns the pipe that holds the reply's payload, or 0 if the reply does.
+func (c *Carrier) PayloadPipe() int {
+	if !c.Call.Piped {
+		return 0
+	}
+	return c.pipe.Reader
+}
+
+// Release gives back what holds the reply.
+func (c *Carrier) Release() {
+	c.Buffer.Release()
+	if c.pipe != nil {
+		c.pipe.Release()
+		c.pipe = nil
+	}
+}
 
 // Grow implements rpc.Carrier.
 func (c *Carrier) Grow(reply []byte, size int) []byte {

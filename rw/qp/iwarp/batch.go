@@ -1,6 +1,10 @@
 package iwarp
 
-import "hash/crc32"
+import (
+	"hash/crc32"
+
+	"github.com/nfsrdmad/nfsrdmad/rw/sock"
+)
 
 const (
 	// Up to copyLimit, copying a piece costs less than a vector entry for it.
@@ -21,15 +25,20 @@ type batch struct {
 	// listed is how much of framing is already in pieces.
 	listed int
 	size   int
+	// piped is a payload that follows the pieces and ends the batch. Its FPDU's
+	// trailer, of owed zero bytes, opens the next.
+	piped sock.Piped
+	owed  int
 }
 
 func (b *batch) reset(useCRC bool) {
 	clear(b.pieces)
-	*b = batch{useCRC: useCRC, pieces: b.pieces[:0], framing: b.framing[:0]}
+	var zeros [3 + crcLen]byte
+	*b = batch{useCRC: useCRC, pieces: b.pieces[:0], framing: append(b.framing[:0], zeros[:b.owed]...), size: b.owed}
 }
 
 func (b *batch) full() bool {
-	return len(b.pieces) >= maxBatchPieces || b.size >= maxBatchBytes || len(b.framing) >= maxBatchCopied
+	return b.owed > 0 || len(b.pieces) >= maxBatchPieces || b.size >= maxBatchBytes || len(b.framing) >= maxBatchCopied
 }
 
 // addFPDU frames the next payload bytes of body.
@@ -55,6 +64,14 @@ func (b *batch) addFPDU(header *segment, body *cursor, payload int) {
 	segmentLen := header.op.headerLen() + payload
 	b.framing = appendTrailer(b.framing, segmentLen, b.useCRC, sum)
 	b.size += fpduLen(segmentLen)
+}
+
+// addPipedFPDU frames the next payload bytes of a pipe, with no CRC.
+func (b *batch) addPipedFPDU(header *segment, pipe int32, payload int) {
+	b.framing = header.appendHeader(b.framing, payload)
+	segmentLen := header.op.headerLen() + payload
+	b.piped, b.owed = sock.Piped{Pipe: int(pipe), Len: payload}, padLen(segmentLen)+crcLen
+	b.size += fpduLen(segmentLen) - b.owed
 }
 
 // finish returns the vector of all that has been added.

@@ -37,6 +37,9 @@ func (q *queuePair) post(wr *qp.SendWR) error {
 	size := 0
 	for i := range wr.Local {
 		size += len(wr.Local[i].Buf)
+		if wr.Local[i].Pipe != 0 && (!q.CanSplice() || wr.Op != qp.OpWrite || wr.Inline || len(wr.Local) > 1) {
+			return qp.ErrInvalidRequest
+		}
 	}
 	if err := q.check(wr, size); err != nil {
 		return err
@@ -54,6 +57,7 @@ func (q *queuePair) post(wr *qp.SendWR) error {
 			e.inline = append(e.inline, wr.Local[i].Buf...)
 		} else {
 			e.local.add(wr.Local[i].Buf)
+			e.pipe = wr.Local[i].Pipe
 		}
 	}
 	e.local.add(e.inline)

@@ -81,7 +81,7 @@ func (q *queuePair) start(t terms) error {
 	// The peer may ask again as soon as a response is framed; see responseQueue.
 	q.responses.ring = newRing[response](2 * max(t.ird, 1))
 	q.rx.init(t)
-	q.tx.init(socket.MSS())
+	q.tx.init(socket.MSS(), !t.crc && socket.tap == nil)
 	if t.initiator {
 		q.signal = t.rtr
 		q.scheduleNudge(firstNudge)

@@ -90,6 +90,8 @@ type sendEntry struct {
 	size         int
 	local        gather
 	inline       []byte
+	// pipe, if not 0, has the bytes in place of local.
+	pipe int32
 	// end is where the request ends in the outgoing stream, once it is framed.
 	end uint64
 }

@@ -21,12 +21,16 @@ type transmitter struct {
 	// responseNext alternates between the peer's Reads and our own requests.
 	responseNext bool
 	requestBody  [readRequestLen]byte
+
+	// splices is fixed once the connection is established.
+	splices bool
 }
 
 // message is the RDMAP message that is being cut into segments.
 type message struct {
 	header segment
 	body   cursor
+	pipe   int32
 	left   int
 	origin origin
 }
@@ -40,7 +44,19 @@ const (
 	fromProvider
 )
 
-func (t *transmitter) init(mss int) { t.mss = mss }
+// minSpliceMSS keeps pipes to paths such as loopback. Each FPDU from one takes two
+// system calls, which cost more than copying a short payload.
+const minSpliceMSS = 16 << 10
+
+// init is told with opaque that nothing needs to see the bytes that are sent.
+func (t *transmitter) init(mss int, opaque bool) {
+	t.mss, t.splices = mss, opaque && mss >= minSpliceMSS
+}
+
+func (t *transmitter) midBatch() bool { return len(t.unsent) > 0 || t.piped.Len > 0 }
+
+// CanSplice implements qp.Splicer.
+func (q *queuePair) CanSplice() bool { return q.tx.splices }
 
 // Ring sends on the caller's goroutine for as long as the socket has room.
 func (q *queuePair) Ring() {
@@ -91,15 +107,17 @@ func (q *queuePair) writeBatch() (finished, full bool) {
 	if q.failed.Load() {
 		return true, false
 	}
-	if len(t.unsent) == 0 {
+	if !t.midBatch() {
 		q.fillBatch()
 	}
 	var n int
 	var err error
-	if len(t.unsent) > 0 {
+	if t.piped.Len > 0 {
+		t.unsent, n, err = q.socket.Splice(t.unsent, &t.piped, true)
+	} else if len(t.unsent) > 0 {
 		t.unsent, n, err = q.socket.Write(t.unsent, q.terms.crc)
-		t.sent += uint64(n)
 	}
+	t.sent += uint64(n)
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -108,10 +126,10 @@ func (q *queuePair) writeBatch() (finished, full bool) {
 		return true, false
 	}
 	q.retireWritten()
-	if len(t.unsent) > 0 {
+	if t.midBatch() {
 		return false, n == 0
 	}
-	q.transmitting = t.message.origin != noMessage || q.hasOutput()
+	q.transmitting = t.owed > 0 || t.message.origin != noMessage || q.hasOutput()
 	return !q.transmitting, false
 }
 
@@ -148,7 +166,11 @@ func (q *queuePair) fillBatch() {
 		}
 		m.left -= payload
 		m.header.last = m.left == 0
-		t.batch.addFPDU(&m.header, &m.body, payload)
+		if m.pipe != 0 {
+			t.batch.addPipedFPDU(&m.header, m.pipe, payload)
+		} else {
+			t.batch.addFPDU(&m.header, &m.body, payload)
+		}
 		m.header.offset += uint64(payload)
 		if m.header.last {
 			q.endMessage()
@@ -224,7 +246,7 @@ func (q *queuePair) beginRequest() {
 	e := q.sends.at(place)
 	q.sends.framed++
 	e.end = unframed
-	*m = message{origin: fromSendQueue, left: e.size, body: cursor{pieces: e.local}}
+	*m = message{origin: fromSendQueue, left: e.size, body: cursor{pieces: e.local}, pipe: e.pipe}
 	switch e.op {
 	case qp.OpSend:
 		m.header = segment{op: opSend}
@@ -255,7 +277,7 @@ func (q *queuePair) beginRead(read outstandingRead, sourceSTag uint32, sourceOff
 func (q *queuePair) terminate(fault *terminateError) {
 	q.tx.mu.Lock()
 	defer q.tx.mu.Unlock()
-	if len(q.tx.unsent) == 0 && !q.failed.Load() {
+	if !q.tx.midBatch() && q.tx.owed == 0 && !q.failed.Load() {
 		_, _, _ = q.socket.Write([][]byte{fault.fpdu(q.terms.crc)}, true)
 	}
 	q.fail(fault)
