@@ -23,8 +23,8 @@ type target struct {
 // v3Ports matches within the NFSv3 mount command that the daemon prints.
 var v3Ports = regexp.MustCompile(`\bport=(\d+),mountport=(\d+)\D`)
 
-// startNFSRDMAD serves with the default options.
-func (s *sandbox) startNFSRDMAD(b *testing.B, user int) (iwarp, tcp target) {
+// startNFSRDMAD serves with the default options, apart from those given.
+func (s *sandbox) startNFSRDMAD(b *testing.B, user int, options ...string) (iwarp, tcp target) {
 	state, err := os.MkdirTemp(s.home, "state-")
 	check(b, err)
 	check(b, os.Chown(state, user, user))
@@ -37,6 +37,7 @@ func (s *sandbox) startNFSRDMAD(b *testing.B, user int) (iwarp, tcp target) {
 	if user != 0 {
 		args = append([]string{"setpriv", "--reuid", fmt.Sprint(user), "--regid", fmt.Sprint(user), "--clear-groups"}, args...)
 	}
+	args = append(args, options...)
 	d := s.start(b, suite.Ready, append(args, "--provider", "iwarp", "--rdma-port", "0", "--tcp-port", "0", "--state-dir", state, s.export)...)
 	if *profile {
 		b.Cleanup(func() {
