@@ -131,6 +131,6 @@ func (p packages) command(name string, args ...string) []string {
 		return command
 	}
 	libraries := p.libraries()
-	path := strings.Join([]string{libraries, libraries + "/ganesha", libraries + "/samba", string(p) + "/usr/lib/ganesha"}, ":")
+	path := strings.Join([]string{libraries, libraries + "/ganesha", libraries + "/samba", libraries + "/libnfsidmap", string(p) + "/usr/lib/ganesha"}, ":")
 	return append([]string{"env", "LD_LIBRARY_PATH=" + path}, command...)
 }
