@@ -65,7 +65,8 @@ type Request struct {
 	// MaxReply bounds the reply, RPC header included, Sink's item not.
 	MaxReply int
 	// Sink receives the result that may travel in a Write chunk. Whichever way
-	// it comes, its bytes end up here and are left out of Reply.
+	// it comes, its bytes end up here and are left out of Reply. The rest of
+	// Sink may be overwritten too.
 	Sink []byte
 	// SeekPayload must be set with Sink. It reads the results up to the length
 	// word of Sink's item, and reports whether there is such an item. The word

@@ -143,7 +143,7 @@ func (c *Conn) offerSinks(s *slot, r *rpc.Request, header *chunks.Header) (err e
 			if len(buf) == 0 {
 				continue
 			}
-			if s.sinkSegments[i], err = c.expose(s, buf, qp.RemoteWrite); err != nil {
+			if s.sinkSegments[i], err = c.expose(s, buf, qp.RemoteWrite|qp.Scratch); err != nil {
 				return err
 			}
 		}

@@ -39,6 +39,9 @@ const (
 	// RemoteInvalidate lets the peer end its access with OpSendInvalidate. It
 	// needs Limits.Invalidate.
 	RemoteInvalidate
+	// Scratch lets the provider leave anything in the bytes of a RemoteWrite region
+	// that the peer does not write. One in software can then receive in larger steps.
+	Scratch
 )
 
 // A Region is registered memory.

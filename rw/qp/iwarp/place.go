@@ -16,8 +16,10 @@ type placement struct {
 	sendReceived, readReceived int
 	// sink is what the Read Response under way has yet to fill.
 	sink cursor
-	// region is the target of the Write segment that is being placed.
-	region *region
+	// region is the target of the Write segment that is being placed, and writeEnd
+	// is where in it that segment ends.
+	region   *region
+	writeEnd int
 	// control takes the body of a Read Request or a Terminate.
 	control [128]byte
 
@@ -70,6 +72,8 @@ func (q *queuePair) beginWrite() cause {
 		return causeBounds
 	}
 	r.dest, r.region = dest, target
+	r.writeEnd = int(r.header.offset-target.base()) + len(dest)
+	target.written = max(target.written, r.writeEnd)
 	return noCause
 }
 

@@ -3,6 +3,8 @@ package iwarp
 import (
 	"errors"
 	"sync"
+
+	"github.com/nfsrdmad/nfsrdmad/rw/qp"
 )
 
 const (
@@ -11,7 +13,7 @@ const (
 	// next header, and little of the payload behind it.
 	bulkSize = 8 << 10
 	sipSize  = 1 << 10
-	// maxGuess bounds the Read Response data that is placed before its headers
+	// maxGuess bounds the tagged data that is placed before its headers
 	// have been seen, and with it the cost of guessing wrong.
 	maxGuess       = 512 << 10
 	maxGuessPieces = 256
@@ -42,6 +44,8 @@ type receiver struct {
 	bulk bool
 	// misguessed says that the present Read Response is cut unevenly.
 	misguessed bool
+	// guessed is the region that the plan guesses in, if it is for a Write.
+	guessed *region
 }
 
 func (r *receiver) init(t terms) {
@@ -91,11 +95,16 @@ func (r *receiver) add(piece []byte, direct bool) {
 
 func (q *queuePair) planRead(staging []byte) {
 	r := &q.rx
-	r.plan, r.direct = r.plan[:0], r.direct[:0]
+	r.plan, r.direct, r.guessed = r.plan[:0], r.direct[:0], nil
 	if r.stage == inPayload {
 		r.add(r.dest, true)
-		if r.header.op == opReadResponse && !r.header.last && !r.misguessed && len(r.dest) == r.payloadLeft {
-			staging = r.guessResponse(staging)
+		switch {
+		case r.header.last || len(r.dest) != r.payloadLeft:
+		case r.header.op == opReadResponse && !r.misguessed:
+			staging = r.guess(staging, r.sink.peek())
+		case r.header.op == opWrite && q.mayGuessWrite():
+			r.guessed = r.region
+			staging = r.guess(staging, r.region.buf[r.writeEnd:])
 		}
 	}
 	if r.bulk || q.awaitsBulk() {
@@ -110,14 +119,21 @@ func (q *queuePair) awaitsBulk() bool {
 	return q.reads.len() > 0 && q.reads.at(q.reads.head).size >= bulkSize
 }
 
-// guessResponse plans for the rest of a Read Response to come in segments like
-// the present one, which saves a read for each. A wrong guess only dirties a part
-// of the sink that the response has yet to fill. A Write gets no such treatment,
-// since its length is not known.
-func (r *receiver) guessResponse(staging []byte) (unused []byte) {
+// mayGuessWrite reports whether all that follows the present segment in its region
+// is free to be dirtied. A Write does not say how long it is.
+func (q *queuePair) mayGuessWrite() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	target := q.rx.region
+	return target != nil && target.valid && target.access&qp.Scratch != 0 && !target.misguessed && target.written == q.rx.writeEnd
+}
+
+// guess plans for the rest of a tagged message to fill sink, in segments like the
+// present one, which saves a read for each. A wrong guess only dirties sink, which
+// holds nothing yet.
+func (r *receiver) guess(staging, sink []byte) (unused []byte) {
 	payload := r.segmentLen - taggedHeaderLen
 	gap := padLen(r.segmentLen) + crcLen + lengthLen + taggedHeaderLen
-	sink := r.sink.peek()
 	for guessed := 0; len(sink) > 0 && guessed < maxGuess && len(r.plan) < maxGuessPieces; guessed += payload {
 		n := min(payload, len(sink))
 		r.add(staging[:gap], false)
@@ -156,7 +172,13 @@ func (q *queuePair) digest(n int, s *scratch) error {
 // recoverFromGuess gathers the n bytes left in plan, which lie in the wrong
 // places, and parses them afresh.
 func (q *queuePair) recoverFromGuess(plan [][]byte, n int, s *scratch) error {
-	q.rx.misguessed = true
+	if target := q.rx.guessed; target != nil {
+		q.mu.Lock()
+		target.misguessed = true
+		q.mu.Unlock()
+	} else {
+		q.rx.misguessed = true
+	}
 	s.spill = s.spill[:0]
 	for _, piece := range plan {
 		s.spill = append(s.spill, piece[:min(len(piece), n-len(s.spill))]...)

@@ -24,6 +24,10 @@ type region struct {
 	registered, valid bool
 	// responses counts the Read Responses that have yet to leave from buf.
 	responses int
+	// written is how far into buf the peer's Writes have reached.
+	written int
+	// misguessed says that a Write to buf was cut unevenly or ended early.
+	misguessed bool
 }
 
 // base is far from zero, so that a peer that ignores a region's offset fails.

@@ -48,6 +48,11 @@ const (
 // system calls, which cost more than copying a short payload.
 const minSpliceMSS = 16 << 10
 
+// pipePage is the unit of a piped FPDU's payload. A kernel socket buffer holds 17
+// pieces, and a payload of whole pages fits one along with its header, even at an MSS
+// of 64 KiB. One that does not fit goes as two TCP segments.
+const pipePage = 4096
+
 // init is told with opaque that nothing needs to see the bytes that are sent.
 func (t *transmitter) init(mss int, opaque bool) {
 	t.mss, t.splices = mss, opaque && mss >= minSpliceMSS
@@ -113,7 +118,8 @@ func (q *queuePair) writeBatch() (finished, full bool) {
 	var n int
 	var err error
 	if t.piped.Len > 0 {
-		t.unsent, n, err = q.socket.Splice(t.unsent, &t.piped, true)
+		// Only the last FPDU waits for company: its trailer and the Send come next.
+		t.unsent, n, err = q.socket.Splice(t.unsent, &t.piped, t.message.origin == noMessage)
 	} else if len(t.unsent) > 0 {
 		t.unsent, n, err = q.socket.Write(t.unsent, q.terms.crc)
 	}
@@ -159,6 +165,9 @@ func (q *queuePair) fillBatch() {
 	for !t.batch.full() && (m.origin != noMessage || q.nextMessage()) {
 		headerLen := m.header.op.headerLen()
 		payload := min(m.left, segmentLimit(t.mss)-headerLen)
+		if m.pipe != 0 && payload < m.left && payload > pipePage {
+			payload -= payload % pipePage
+		}
 		// Peers that check CRCs are the ones that mind an FPDU lying across two
 		// TCP segments. Ending the write here makes TCP start a new one.
 		if used := t.batch.size % max(t.mss, 1); q.terms.crc && used > 0 && used+fpduLen(headerLen+payload) > t.mss {

@@ -210,6 +210,68 @@ func TestReadResponseCutAnyWay(t *testing.T) {
 	}
 }
 
+// Writes to a Scratch region are placed by guessing too. In whatever order and
+// however they come, none may spoil another, and any other region keeps its gaps.
+func TestWritesCutAnyWay(t *testing.T) {
+	const guard = 32
+	l := listen(t, Options{})
+	for seed := range uint64(160) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			rng := rand.New(rand.NewPCG(seed, 2))
+			end, p := connect(t, l, net.Dialer{}, []string{siwRequest, irdmaRequest}[seed%2])
+			data, scratch := pattern(1+rng.IntN(400_000)), seed%8 < 6
+			memory, access := make([]byte, guard+len(data)+guard), qp.RemoteWrite
+			if scratch {
+				access |= qp.Scratch
+			}
+			region, err := end.Register(memory[guard:guard+len(data)], access)
+			must(t, err)
+
+			borders := []int{0, len(data)}
+			for range rng.IntN(4) {
+				borders = append(borders, rng.IntN(len(data)))
+			}
+			slices.Sort(borders)
+			var stream []byte
+			var unwritten [][]byte
+			want, usual := make([]byte, len(memory)), 1+rng.IntN(1<<(10+rng.IntN(6)))
+			for _, i := range rng.Perm(len(borders) - 1) {
+				from, to := borders[i], borders[i+1]
+				if rng.IntN(5) == 0 {
+					unwritten = append(unwritten, memory[guard+from:guard+to])
+					continue
+				}
+				copy(want[guard+from:], data[from:to])
+				for at := from; at < to; {
+					n, flags := usual, 0x81
+					if rng.IntN(20) == 0 {
+						n = rng.IntN(2 * usual)
+					}
+					if n = min(n, to-at); at+n == to {
+						flags = 0xc1
+					}
+					header := fmt.Sprintf("%02x40 %08x %016x", flags, region.RemoteKey, region.Offset+uint64(at))
+					stream = append(stream, p.fpdu(header, data[at:at+n])...)
+					at += n
+				}
+			}
+			stream = append(stream, p.fpdu(firstSend, []byte("done"))...)
+			for piece := range slices.Chunk(stream, 1+len(stream)/(1+rng.IntN(30))) {
+				p.send(piece)
+			}
+			must(t, await(t, end.completions).Err)
+			if scratch {
+				for _, gap := range unwritten {
+					clear(gap)
+				}
+			}
+			if !bytes.Equal(memory, want) || string(end.recv[:4]) != "done" {
+				t.Fatalf("the region is wrong, or the bytes beside it, or the Send: %q", end.recv[:4])
+			}
+		})
+	}
+}
+
 func TestDeregisterStopsAWriteInMidSegment(t *testing.T) {
 	end, p := connect(t, listen(t, Options{}), net.Dialer{}, siwRequest)
 	memory := make([]byte, 1000)
@@ -234,6 +296,7 @@ func FuzzStream(f *testing.F) {
 	f.Add(plain.fpdu("c140 00010001 0001000100000004", pattern(12)))
 	f.Add(slices.Concat(plain.fpdu("8142 00000001 0000000000000000", pattern(5)), plain.fpdu("c142 00000001 0000000000000005", pattern(11))))
 	f.Add(plain.fpdu("4141 00000000 00000001 00000001 00000000 00000009 0000000000000000 00000010 00020001 0002000100000000", nil))
+	f.Add(slices.Concat(plain.fpdu("8140 00010001 0001000100000000", pattern(5)), plain.fpdu("c140 00010001 0001000100000005", pattern(7))))
 	f.Add(plain.fpdu("4144 00010001 00000000 00000001 00000000", nil))
 	l := listen(f, Options{})
 	f.Fuzz(func(t *testing.T, stream []byte) {
@@ -242,7 +305,7 @@ func FuzzStream(f *testing.F) {
 		q := end.QP.(*queuePair)
 		q.mu.Lock()
 		q.regions.all = []*region{ // with STags that the seeds can know
-			{buf: memory[16:32], stag: 0x10001, access: qp.RemoteWrite | qp.RemoteInvalidate, registered: true, valid: true},
+			{buf: memory[16:32], stag: 0x10001, access: qp.RemoteWrite | qp.RemoteInvalidate | qp.Scratch, registered: true, valid: true},
 			{buf: memory[32:48], stag: 0x20001, access: qp.RemoteRead, registered: true, valid: true},
 		}
 		q.mu.Unlock()
