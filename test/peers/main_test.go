@@ -114,7 +114,7 @@ func timing(each time.Duration) string {
 	if *rounds == 1 {
 		return fmt.Sprintf("One round of %v.", each)
 	}
-	return fmt.Sprintf("Medians of %d alternating rounds of %v; in brackets, the range of the rounds over their median.", *rounds, each)
+	return fmt.Sprintf("Medians of %d alternating rounds of %v, the ratios too; in brackets, the range of the rounds over their median.", *rounds, each)
 }
 
 // A sample is a figure from each round.

@@ -27,7 +27,7 @@ func BenchmarkMetrics(b *testing.B) {
 	pairs, each := 20**rounds, *duration/10
 	t := newTable(b, "The cost of metrics",
 		fmt.Sprintf("One connection over iWARP to each of two daemons. One has `--metrics` and is scraped every second. "+
-			"Medians of %d alternating rounds of %v; the ratio is the median of the rounds' own ratios.", pairs, each),
+			"Medians of %d alternating rounds of %v.", pairs, each),
 		"workload", "without", "with", "ratio", "must reach", "met")
 	for _, row := range tableRows {
 		b.Run(row.name, func(b *testing.B) {
@@ -36,14 +36,9 @@ func BenchmarkMetrics(b *testing.B) {
 			if scraper.Result(b).Exited {
 				b.Fatalf("the scrapes stopped: %s", scraper.Result(b))
 			}
-			without, with := results[0][row.rate.field], results[1][row.rate.field]
-			var ratios sample
-			for i := range with {
-				ratios = append(ratios, with[i]/without[i])
-			}
-			reportMetric(b, ratios.median(), "x-without")
-			cells := []string{row.title, number(without.median()) + row.rate.unit, number(with.median()) + row.rate.unit}
-			t.add(append(cells, atLeast(ratios.median(), 0.97)...)...)
+			ratio := row.rate.ratio(results[1], results[0])
+			reportMetric(b, ratio, "x-without")
+			t.add(append([]string{row.title, row.rate.format(results[0]), row.rate.format(results[1])}, atLeast(ratio, 0.97)...)...)
 		})
 	}
 }
