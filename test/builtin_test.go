@@ -25,9 +25,10 @@ func TestDaemonAsRoot(t *testing.T) {
 	t.Run("tcp", func(t *testing.T) { suite.RunData(t, g.Machine, daemon.Start(t), suite.V3TCP) })
 }
 
+// TestDaemonAsOrdinaryUser also covers Ethernet's usual MTU.
 func TestDaemonAsOrdinaryUser(t *testing.T) {
 	t.Parallel()
-	g, daemon := builtin(t, guest.Options{})
+	g, daemon := builtin(t, guest.Options{MTU: 1500})
 	daemon.User = suite.OrdinaryUser
 	suite.Run(t, g.Machine, daemon.Start(t), suite.V3RDMA)
 }
@@ -37,10 +38,4 @@ func TestMemoryExport(t *testing.T) {
 	g, daemon := builtin(t, guest.Options{})
 	daemon.Memory = true
 	suite.Run(t, g.Machine, daemon.Start(t), suite.V3RDMA)
-}
-
-func TestMTU1500(t *testing.T) {
-	t.Parallel()
-	g, daemon := builtin(t, guest.Options{MTU: 1500})
-	suite.RunData(t, g.Machine, daemon.Start(t), suite.V3RDMA)
 }

@@ -63,12 +63,9 @@ func probeOnDevice(t *testing.T, g *guest.Guest, program string, driver guest.Dr
 	return probeOurServer(t, suite.Daemon{Machine: g.Machine, Program: program, Addr: guest.Addr, Allow: guest.Addr, Provider: "verbs"})
 }
 
-// TestProbeOnVerbs has the verbs provider at both ends.
+// TestProbeOnVerbs has the verbs provider at both ends. TestProbeTable adds siw.
 func TestProbeOnVerbs(t *testing.T) {
 	t.Parallel()
 	g := guest.Boot(t, guest.Options{})
-	program := g.Install(t, guest.Build(t, "cmd/nfsrdmad"))
-	for _, driver := range []guest.Driver{guest.Rxe, guest.Siw} {
-		t.Run(string(driver), func(t *testing.T) { probeOnDevice(t, g, program, driver) })
-	}
+	probeOnDevice(t, g, g.Install(t, guest.Build(t, "cmd/nfsrdmad")), guest.Rxe)
 }

@@ -13,27 +13,19 @@ import (
 
 func TestNFSv4Suite(t *testing.T) {
 	t.Parallel()
-	for _, tc := range []struct {
-		version, options string
-		user             uint32
-	}{
-		{"4.1", suite.V41RDMA, suite.OrdinaryUser},
-		{"4.2", suite.V42RDMA, 0},
-	} {
-		t.Run("builtin-"+tc.version, func(t *testing.T) {
-			t.Parallel()
-			g, daemon := builtin(t, guest.Options{})
-			daemon.User = tc.user
-			suite.Run(t, g.Machine, daemon.Start(t), tc.options)
-		})
-		t.Run("rxe-"+tc.version, func(t *testing.T) {
-			t.Parallel()
-			g := guest.Boot(t, guest.Options{})
-			g.AddDevice(t, guest.Rxe)
-			daemon := suite.Daemon{Machine: g.Machine, Addr: guest.Addr, Allow: guest.Addr, Provider: "verbs"}
-			suite.Run(t, g.Machine, daemon.Start(t), tc.options)
-		})
-	}
+	g, daemon := builtin(t, guest.Options{})
+	t.Run("4.2", func(t *testing.T) { suite.Run(t, g.Machine, daemon.Start(t), suite.V42RDMA) })
+	daemon.User = suite.OrdinaryUser
+	t.Run("4.1", func(t *testing.T) { suite.Run(t, g.Machine, daemon.Start(t), suite.V41RDMA) })
+}
+
+func TestNFSv4SuiteOnRxe(t *testing.T) {
+	t.Parallel()
+	g := guest.Boot(t, guest.Options{})
+	g.AddDevice(t, guest.Rxe)
+	daemon := suite.Daemon{Machine: g.Machine, Program: g.Install(t, guest.Build(t, "cmd/nfsrdmad")), Addr: guest.Addr, Allow: guest.Addr, Provider: "verbs"}
+	t.Run("4.2", func(t *testing.T) { suite.Run(t, g.Machine, daemon.Start(t), suite.V42RDMA) })
+	t.Run("4.1", func(t *testing.T) { suite.Run(t, g.Machine, daemon.Start(t), suite.V41RDMA) })
 }
 
 func TestNFSv4Mounts(t *testing.T) {

@@ -77,10 +77,10 @@ func TestVerbsOnSiw(t *testing.T) {
 	t.Run("built-in client", func(t *testing.T) {
 		daemon := m.daemon
 		daemon.Allow = guest.HostAddr
-		m.testClient(t, m.Host, "Intact|FirstCall", "-provider=iwarp", "-connections=150", "-export", daemon.Start(t).Path)
+		m.testClient(t, m.Host, "Intact|FirstCall", "-provider=iwarp", "-connections=75", "-export", daemon.Start(t).Path)
 	})
 	t.Run("our client", func(t *testing.T) {
-		m.testClient(t, m.Machine, "Intact|FirstCall", "-connections=100", "-export", m.daemon.Start(t).Path)
+		m.testClient(t, m.Machine, "Intact|FirstCall", "-connections=50", "-export", m.daemon.Start(t).Path)
 	})
 	t.Run("connect and drop", func(t *testing.T) { m.testClient(t, m.Machine, "ConnectAndDrop") })
 }

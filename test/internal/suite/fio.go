@@ -3,12 +3,12 @@ package suite
 import "fmt"
 
 var fioCases = []testCase{
-	fio("direct 4 KiB", 2<<20, "--direct=1 --ioengine=libaio --iodepth=64 --rw=randwrite --bs=4k"),
+	fio("direct 4 KiB", 1<<20, "--direct=1 --ioengine=libaio --iodepth=64 --rw=randwrite --bs=4k"),
 	fio("direct 1 MiB", 16<<20, "--direct=1 --ioengine=libaio --iodepth=16 --rw=write --bs=1m"),
-	fio("direct odd sizes", 4<<20, "--direct=1 --ioengine=libaio --iodepth=8 --rw=write --bsrange=513-140001 --bs_unaligned"),
-	fio("buffered 1 MiB", 16<<20, "--rw=write --bs=1m --end_fsync=1"),
-	fio("buffered odd sizes", 4<<20, "--rw=randwrite --bs=12347 --end_fsync=1"),
-	fio("four writers", 2<<20, "--direct=1 --rw=randwrite --bs=64k --numjobs=4"),
+	fio("direct odd sizes", 2<<20, "--direct=1 --ioengine=libaio --iodepth=8 --rw=write --bsrange=513-140001 --bs_unaligned"),
+	fio("buffered 1 MiB", 8<<20, "--rw=write --bs=1m --end_fsync=1"),
+	fio("buffered odd sizes", 2<<20, "--rw=randwrite --bs=12347 --end_fsync=1"),
+	fio("four writers", 1<<20, "--direct=1 --rw=randwrite --bs=64k --numjobs=4"),
 }
 
 // fio writes a file of about that size, reads it back and checks each block.

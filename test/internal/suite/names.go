@@ -1,7 +1,7 @@
 package suite
 
-// Enough entries for a listing to take several calls.
-const makeManyFiles = `for n in {1000..2199}; do : >an-entry-with-a-rather-long-name-of-its-own-$n; done`
+// Enough bytes for a listing to take several calls, in few entries, since each costs calls too.
+const makeManyFiles = `printf -v long %0220d 0; for n in {100..499}; do : >$n-$long; done`
 
 var nameCases = []testCase{
 	{"a renamed directory stays usable", func(c *trial) {
@@ -42,13 +42,13 @@ var nameCases = []testCase{
 	}},
 	{"a long listing names each entry once", func(c *trial) {
 		c.store(makeManyFiles)
-		c.same(c.client("ls -f | wc -l; ls -f | sort -u | wc -l"), "1202\n1202")
+		c.same(c.client("ls -f | wc -l; ls -f | sort -u | wc -l"), "402\n402")
 	}},
 	{"deleting while listing", func(c *trial) {
 		c.store("mkdir d; cd d; " + makeManyFiles)
 		c.same(c.client(python(`
 print(sum(os.unlink(entry.path) is None for entry in os.scandir("d")))
-os.rmdir("d")`)), "1200")
+os.rmdir("d")`)), "400")
 	}},
 	{"exclusive create", func(c *trial) {
 		c.client("set -C; echo first >f")

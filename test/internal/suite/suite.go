@@ -18,6 +18,7 @@ type testCase struct {
 // Run runs every case as a subtest, each in a new folder of the export. The last
 // ones restart the server, so an export in memory is empty afterwards.
 func Run(t *testing.T, client *guest.Machine, server *Server, options string) {
+	keepPrograms(t, client)
 	run(t, client, server, options, slices.Concat(dataCases, fioCases, nameCases, attributeCases, workCases, versionCases(options), mountCases))
 	for i := range restartCases {
 		// A mount for each, since one of an export in memory does not outlive a restart.
@@ -28,6 +29,7 @@ func Run(t *testing.T, client *guest.Machine, server *Server, options string) {
 // RunData runs only the cases that move data, for configurations that differ
 // from another in nothing but the link.
 func RunData(t *testing.T, client *guest.Machine, server *Server, options string) {
+	keepPrograms(t, client)
 	run(t, client, server, options, slices.Concat(dataCases, fioCases, mountCases))
 }
 

@@ -13,7 +13,7 @@ var workCases = []testCase{
 		local := guest.Quote(c.mount.Client.TempDir(c))
 		want := c.client("cd " + local + `
 			mkdir tree; cd tree
-			cp -a "$(python3 -IS -c 'import email; print(email.__path__[0])')" email
+			cp -a "$(python3 -IS -c 'import email; print(email.__path__[0])')" email; rm -rf email/__pycache__
 			cp "$(type -P bash)" shell; ln -s email/utils.py link; mkdir -m 700 empty
 			tar -cf ../tree.tar .` + describeTree)
 		c.client("mkdir first; tar -x --no-same-owner -C first -f " + local + "/tree.tar")
