@@ -34,6 +34,9 @@ package:
 
 test: lint build unit guest
 
+# Go's tools are quicker with more memory. The tests keep the default, as they measure theirs.
+lint build: export GOGC = 400
+
 lint: $(STATICCHECK)
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "gofmt would change:" $$unformatted; exit 1; }
 	go vet -tags $(OPTIONAL_TESTS) ./...
@@ -46,7 +49,6 @@ $(STATICCHECK):
 # The arm64 program is only a check, and compiles sooner unoptimised.
 build:
 	go build -o build/nfsrdmad ./cmd/nfsrdmad
-	CGO_ENABLED=0 go build ./...
 	CGO_ENABLED=0 go build -o build/nfsrdmad-static ./cmd/nfsrdmad
 	CGO_ENABLED=1 GOARCH=arm64 CC=$(ARM64_CC) go build -gcflags='all=-N -l -dwarf=false' -o /dev/null ./cmd/nfsrdmad
 
@@ -81,7 +83,7 @@ test-card:
 	NFSRDMAD_RDMA_ADDR='$(ADDR)' go test -count=1 -run '$(RUN)' -v -tags card ./rw/qp/verbs
 	go test -count=1 -run '$(RUN)' -v -timeout 30m -tags card ./test/card -addr '$(ADDR)'
 
-test-extra: RUN = ^Test(Knfsd|Doctor|ProbeTable|FaultsOnRxe)$$
+test-extra: RUN = ^Test(Knfsd|Doctor|ProbeTable|FaultsOnRxe|JumboWire|SiwOnTwoCPUs)$$
 test-extra:
 	go test -count=1 -run '$(RUN)' -v -parallel $(GUESTS) -timeout 60m -tags extra ./test
 

@@ -23,6 +23,8 @@ func TestDaemonAsRoot(t *testing.T) {
 	g, daemon := builtin(t, guest.Options{})
 	t.Run("rdma", func(t *testing.T) { suite.Run(t, g.Machine, daemon.Start(t), suite.V3RDMA) })
 	t.Run("tcp", func(t *testing.T) { suite.RunData(t, g.Machine, daemon.Start(t), suite.V3TCP) })
+	// This is last, as it changes the guest's routes.
+	t.Run("client not allowed", func(t *testing.T) { clientNotAllowed(t, g, daemon) })
 }
 
 // TestDaemonAsOrdinaryUser also covers Ethernet's usual MTU.
@@ -37,5 +39,6 @@ func TestMemoryExport(t *testing.T) {
 	t.Parallel()
 	g, daemon := builtin(t, guest.Options{})
 	daemon.Memory = true
-	suite.Run(t, g.Machine, daemon.Start(t), suite.V3RDMA)
+	t.Run("3", func(t *testing.T) { suite.Run(t, g.Machine, daemon.Start(t), suite.V3RDMA) })
+	t.Run("4.2 over TCP", func(t *testing.T) { suite.RunVersion(t, g.Machine, daemon.Start(t), suite.V42TCP) })
 }

@@ -1,3 +1,5 @@
+//go:build extra
+
 package test
 
 import (
@@ -61,11 +63,4 @@ func probeOnDevice(t *testing.T, g *guest.Guest, program string, driver guest.Dr
 	g.AddDevice(t, driver)
 	t.Cleanup(func() { g.Run(t, fmt.Sprintf("rdma link delete %s0", driver)) })
 	return probeOurServer(t, suite.Daemon{Machine: g.Machine, Program: program, Addr: guest.Addr, Allow: guest.Addr, Provider: "verbs"})
-}
-
-// TestProbeOnVerbs has the verbs provider at both ends. TestProbeTable adds siw.
-func TestProbeOnVerbs(t *testing.T) {
-	t.Parallel()
-	g := guest.Boot(t, guest.Options{})
-	probeOnDevice(t, g, g.Install(t, guest.Build(t, "cmd/nfsrdmad")), guest.Rxe)
 }

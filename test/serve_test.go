@@ -66,9 +66,7 @@ func TestPrintedCommands(t *testing.T) {
 	}
 }
 
-func TestClientNotAllowed(t *testing.T) {
-	t.Parallel()
-	g, daemon := builtin(t, guest.Options{})
+func clientNotAllowed(t *testing.T, g *guest.Guest, daemon suite.Daemon) {
 	const second = "192.0.2.3"
 	g.Run(t, "ip address add "+second+"/24 dev "+guest.Interface)
 	from := func(t *testing.T, addr string) {

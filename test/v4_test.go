@@ -15,6 +15,8 @@ func TestNFSv4Suite(t *testing.T) {
 	t.Parallel()
 	g, daemon := builtin(t, guest.Options{})
 	t.Run("4.2", func(t *testing.T) { suite.Run(t, g.Machine, daemon.Start(t), suite.V42RDMA) })
+	t.Run("nconnect", func(t *testing.T) { testTrunking(t, g, daemon.Start(t)) })
+	t.Run("no version given", func(t *testing.T) { testDefaultVersion(t, g, daemon.Start(t)) })
 	daemon.User = suite.OrdinaryUser
 	t.Run("4.1", func(t *testing.T) { suite.Run(t, g.Machine, daemon.Start(t), suite.V41RDMA) })
 }
@@ -28,24 +30,13 @@ func TestNFSv4SuiteOnRxe(t *testing.T) {
 	t.Run("4.1", func(t *testing.T) { suite.Run(t, g.Machine, daemon.Start(t), suite.V41RDMA) })
 }
 
-func TestNFSv4Mounts(t *testing.T) {
-	t.Parallel()
-	g, daemon := builtin(t, guest.Options{})
-	t.Run("4.2 in memory over TCP", func(t *testing.T) {
-		daemon := daemon
-		daemon.Memory = true
-		suite.RunVersion(t, g.Machine, daemon.Start(t), suite.V42TCP)
-	})
-	t.Run("nconnect", func(t *testing.T) { testTrunking(t, g, daemon.Start(t)) })
-	t.Run("no version given", func(t *testing.T) {
-		server := daemon.Start(t)
-		t.Cleanup(func() { g.Try(t, "umount -il /mnt") })
-		g.Run(t, "mount -t nfs -o rdma,retry=0 "+guest.Quote(server.Addr+":"+server.Path)+" /mnt; echo here >/mnt/f")
-		if stats := (&suite.Mount{Client: g.Machine, Dir: "/mnt"}).Stats(t); stats.Option("vers") != "4.2" || stats.Transport() != "rdma" {
-			t.Errorf("mounted with %v, want version 4.2 over RDMA", stats["opts"])
-		}
-		g.Host.Run(t, "grep -x here "+guest.Quote(server.Dir+"/f"))
-	})
+func testDefaultVersion(t *testing.T, g *guest.Guest, server *suite.Server) {
+	t.Cleanup(func() { g.Try(t, "umount -il /mnt") })
+	g.Run(t, "mount -t nfs -o rdma,retry=0 "+guest.Quote(server.Addr+":"+server.Path)+" /mnt; echo here >/mnt/f")
+	if stats := (&suite.Mount{Client: g.Machine, Dir: "/mnt"}).Stats(t); stats.Option("vers") != "4.2" || stats.Transport() != "rdma" {
+		t.Errorf("mounted with %v, want version 4.2 over RDMA", stats["opts"])
+	}
+	g.Host.Run(t, "grep -x here "+guest.Quote(server.Dir+"/f"))
 }
 
 // testTrunking spreads one session over four connections, before and after a crash.

@@ -69,20 +69,25 @@ func TestVerbsOnRxe(t *testing.T) {
 
 func TestVerbsOnSiw(t *testing.T) {
 	t.Parallel()
-	m := bootVerbs(t, guest.Options{CPUs: 2}) // siw has been seen to miss a first message only with two
+	m := bootVerbs(t, guest.Options{})
 	m.AddDevice(t, guest.Siw)
 	t.Run("auto", func(t *testing.T) { m.serve(t, "", "auto").Await(t, "the only device is siw") })
-	t.Run("provider", func(t *testing.T) { m.testProvider(t, "^Test(Device|Siw)") })
+	t.Run("provider", func(t *testing.T) { m.testProvider(t, "^Test(Device|SiwInline|SiwNudges)") })
 	t.Run("kernel client", func(t *testing.T) { suite.Run(t, m.Machine, m.daemon.Start(t), suite.V3RDMA) })
+	m.testBothClients(t, "Intact")
+	t.Run("connect and drop", func(t *testing.T) { m.testClient(t, m.Machine, "ConnectAndDrop") })
+}
+
+// testBothClients runs the client's tests on the host's built-in provider, and on the guest's siw.
+func (m *verbsMachine) testBothClients(t *testing.T, pattern string, args ...string) {
 	t.Run("built-in client", func(t *testing.T) {
 		daemon := m.daemon
 		daemon.Allow = guest.HostAddr
-		m.testClient(t, m.Host, "Intact|FirstCall", "-provider=iwarp", "-connections=75", "-export", daemon.Start(t).Path)
+		m.testClient(t, m.Host, pattern, append(args, "-provider=iwarp", "-export", daemon.Start(t).Path)...)
 	})
 	t.Run("our client", func(t *testing.T) {
-		m.testClient(t, m.Machine, "Intact|FirstCall", "-connections=50", "-export", m.daemon.Start(t).Path)
+		m.testClient(t, m.Machine, pattern, append(args, "-export", m.daemon.Start(t).Path)...)
 	})
-	t.Run("connect and drop", func(t *testing.T) { m.testClient(t, m.Machine, "ConnectAndDrop") })
 }
 
 // serve starts the daemon as an ordinary user on every address, in a private

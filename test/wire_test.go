@@ -1,7 +1,6 @@
 package test
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"testing"
@@ -30,18 +29,18 @@ const wireWork = `
 // TestWire has an independent decoder read a mount by the Linux client.
 func TestWire(t *testing.T) {
 	t.Parallel()
+	testWire(t, 1500)
+}
+
+func testWire(t *testing.T, mtu int) {
 	guest.RequireProgram(t, "tshark", "tshark")
-	for _, mtu := range []int{1500, 9000} {
-		t.Run(fmt.Sprint("MTU ", mtu), func(t *testing.T) {
-			g, daemon := builtin(t, guest.Options{MTU: mtu, NoOffload: true})
-			server := daemon.Start(t)
-			c := record(t, g, func() {
-				g.Run(t, "cd "+server.Mount(t, g.Machine, suite.V3RDMA).Dir+wireWork)
-			})
-			t.Run("decodes", c.testDecoding)
-			t.Run("FPDUs fit the MSS", func(t *testing.T) { c.testFPDUSizes(t, mtu) })
-		})
-	}
+	g, daemon := builtin(t, guest.Options{MTU: mtu, NoOffload: true})
+	server := daemon.Start(t)
+	c := record(t, g, func() {
+		g.Run(t, "cd "+server.Mount(t, g.Machine, suite.V3RDMA).Dir+wireWork)
+	})
+	t.Run("decodes", c.testDecoding)
+	t.Run("FPDUs fit the MSS", func(t *testing.T) { c.testFPDUSizes(t, mtu) })
 }
 
 func (c capture) testDecoding(t *testing.T) {

@@ -1,11 +1,14 @@
 package guest
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -25,10 +28,29 @@ func BuildTest(t testing.TB, pkg string, settings ...string) string {
 	return compile(t, []string{"test", "-c"}, pkg, path.Base(pkg)+".test", settings)
 }
 
+// linked has a function for each way to build, which links once and then returns
+// the same bytes. Go's cache keeps no programs.
+var linked sync.Map
+
 func compile(t testing.TB, verb []string, pkg, name string, settings []string) string {
 	t.Helper()
 	program := filepath.Join(publicTempDir(t), name)
-	cmd := exec.Command("go", append(verb, "-buildvcs=false", "-o", program)...)
+	once, _ := linked.LoadOrStore(fmt.Sprint(verb, pkg, settings), sync.OnceValues(func() ([]byte, error) {
+		return link(verb, pkg, program, settings)
+	}))
+	content, err := once.(func() ([]byte, error))()
+	check(t, err)
+	// A child forked now would hold the file open for writing, and keep it from running.
+	syscall.ForkLock.RLock()
+	err = os.WriteFile(program, content, 0o755)
+	syscall.ForkLock.RUnlock()
+	check(t, err)
+	check(t, os.Chmod(program, 0o755))
+	return program
+}
+
+func link(verb []string, pkg, program string, settings []string) ([]byte, error) {
+	cmd := exec.Command("go", append(verb, "-buildvcs=false", "-ldflags=-w", "-o", program)...)
 	cmd.Env = os.Environ()
 	for _, setting := range settings {
 		if strings.HasPrefix(setting, "-") {
@@ -39,10 +61,9 @@ func compile(t testing.TB, verb []string, pkg, name string, settings []string) s
 	}
 	cmd.Args = append(cmd.Args, module+"/"+pkg)
 	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", cmd, err, output)
+		return nil, fmt.Errorf("%s: %w\n%s", cmd, err, output)
 	}
-	check(t, os.Chmod(program, 0o755))
-	return program
+	return os.ReadFile(program)
 }
 
 // publicTempDir differs from t.TempDir in that other users can enter it.

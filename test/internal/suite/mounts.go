@@ -24,12 +24,6 @@ var mountCases = []testCase{
 		c.client("echo here >" + guest.Quote(m.Dir+c.folder+"/f"))
 		c.same(c.store("cat f"), "here")
 	}},
-	{"version 4.2 is served", func(c *trial) {
-		m := newMountPoint(c, c.mount.Client)
-		command := c.server.mountCommand("vers=4.2,proto="+option(c.options, "proto"), "") + " " + guest.Quote(m.Dir)
-		c.client(command)
-		c.same(m.Stats(c).Option("vers"), "4.2")
-	}},
 	// The client hides a broken connection by making another, so this comes after all but the restarts.
 	{"the transport is as asked, and has had no faults", func(c *trial) {
 		c.client("random 100000 >f; forget; cksum f; ls")

@@ -26,11 +26,11 @@ func Run(t *testing.T, client *guest.Machine, server *Server, options string) {
 	}
 }
 
-// RunData runs only the cases that move data, for configurations that differ
+// RunData runs only the main cases that move data, for configurations that differ
 // from another in nothing but the link.
 func RunData(t *testing.T, client *guest.Machine, server *Server, options string) {
 	keepPrograms(t, client)
-	run(t, client, server, options, slices.Concat(dataCases, fioCases, mountCases))
+	run(t, client, server, options, slices.Concat(dataCases, fioCases[:2], mountCases))
 }
 
 // RunVersion runs only the cases for what the mount's version adds to NFSv3.

@@ -13,8 +13,8 @@ var workCases = []testCase{
 		local := guest.Quote(c.mount.Client.TempDir(c))
 		want := c.client("cd " + local + `
 			mkdir tree; cd tree
-			cp -a "$(python3 -IS -c 'import email; print(email.__path__[0])')" email; rm -rf email/__pycache__
-			cp "$(type -P bash)" shell; ln -s email/utils.py link; mkdir -m 700 empty
+			cp -a "$(python3 -IS -c 'import os; print(os.path.dirname(os.__file__))')"/{concurrent,json} .
+			cp "$(type -P bash)" shell; ln -s json/tool.py link; mkdir -m 700 empty
 			tar -cf ../tree.tar .` + describeTree)
 		c.client("mkdir first; tar -x --no-same-owner -C first -f " + local + "/tree.tar")
 		c.same(c.store("cd first"+describeTree), want)
