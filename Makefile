@@ -34,9 +34,6 @@ package:
 
 test: lint build unit guest
 
-# Go's tools are quicker with more memory. The tests keep the default, as they measure theirs.
-lint build: export GOGC = 400
-
 lint: $(STATICCHECK)
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "gofmt would change:" $$unformatted; exit 1; }
 	go vet -tags $(OPTIONAL_TESTS) ./...
