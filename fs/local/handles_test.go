@@ -2,11 +2,13 @@ package local
 
 import (
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -72,6 +74,28 @@ func TestHandleOfAnEarlierGenerationIsStale(t *testing.T) {
 		want(t, "same inode, another generation", e.read(root, earlier), syscall.ESTALE)
 		want(t, "content", e.content(id), "content")
 	})
+}
+
+func TestHandleIsStaleWhileItsInodeIsReused(t *testing.T) {
+	e := newExport(t, Options{})
+	id := e.put("file", "")
+	want(t, "Remove", e.Remove(root, e.rootID, "file", new(fs.Change)), 0)
+	var churn sync.WaitGroup
+	var done atomic.Bool
+	defer churn.Wait()
+	churn.Go(func() {
+		defer done.Store(true)
+		for range 2000 {
+			if err := errors.Join(os.WriteFile(e.path("file"), nil, 0o600), os.Remove(e.path("file"))); err != nil {
+				t.Error(err)
+				return
+			}
+		}
+	})
+	for last := false; !last; {
+		last = done.Load()
+		want(t, "GetAttr", e.getAttr(id), syscall.ESTALE)
+	}
 }
 
 func TestHandleReachesPastPathMax(t *testing.T) {

@@ -1,6 +1,8 @@
 package local
 
 import (
+	"time"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
@@ -84,7 +86,7 @@ func (b *Backend) locate(c *fs.Caller, id *fs.ID, st *unix.Stat_t) (fd int, errn
 		fd, err = unix.FcntlInt(uintptr(b.rootFD), unix.F_DUPFD_CLOEXEC, 0)
 		errno = errnoOf(err)
 	case b.index == nil:
-		fd, errno = openKernelHandle(b.rootFD, id)
+		fd, errno = b.locateByHandle(c, id)
 	default:
 		fd, errno = b.locateByName(c, id, st)
 		return fd, b.relieve(c, errno)
@@ -99,6 +101,20 @@ func (b *Backend) locate(c *fs.Caller, id *fs.ID, st *unix.Stat_t) (fd int, errn
 		unix.Close(fd)
 	}
 	return fd, errno
+}
+
+// locateByHandle waits out a false ENOMEM, which ext4 gives for a stale handle while
+// another file is being made with its inode number.
+func (b *Backend) locateByHandle(c *fs.Caller, id *fs.ID) (int, fs.Errno) {
+	const firstPause, lastPause = 50 * time.Microsecond, 250 * time.Millisecond
+	for pause := firstPause; ; pause *= 2 {
+		fd, errno := openKernelHandle(b.rootFD, id)
+		if errno != unix.ENOMEM || pause > lastPause {
+			return fd, errno
+		}
+		c.WillBlock()
+		time.Sleep(pause)
+	}
 }
 
 // relieve turns a lack of descriptors into a request to try again, and frees
