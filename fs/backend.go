@@ -10,7 +10,9 @@ import "syscall"
 
 // Errno is the outcome of an operation; 0 is success. Beyond their POSIX
 // meanings, ESTALE says that an ID names nothing any more, EBADF that it never
-// could have, and EOPNOTSUPP that the store cannot do what was asked.
+// could have, and EOPNOTSUPP that the store cannot do what was asked. EAGAIN and a
+// lack of memory, descriptors or time make the client send its call again, so a
+// method that has made or removed a name does not return them.
 type Errno = syscall.Errno
 
 // A Backend is one exported tree. Its methods are safe for concurrent use and

@@ -49,7 +49,7 @@ func (a *adapter) Create(c *fs.Caller, dirID fs.ID, name string, spec *fs.NewFil
 		return errno
 	}
 	// Also for a file that was there: the call that made it may still be syncing.
-	errno = cmp.Or(a.persist(c, f), a.persist(c, dir))
+	errno = cmp.Or(a.persistNames(c, f), a.persistNames(c, dir))
 	a.refresh(f)
 	*out = f.entry()
 	return errno
@@ -181,7 +181,7 @@ func (a *adapter) Link(c *fs.Caller, id, dirID fs.ID, name string, attr *fs.Attr
 	if _, errno := a.created(dir, name); errno != 0 {
 		return errno
 	}
-	errno = cmp.Or(a.persist(c, f), a.persist(c, dir))
+	errno = cmp.Or(a.persistNames(c, f), a.persistNames(c, dir))
 	a.refresh(f)
 	*attr = f.attr
 	return errno

@@ -12,6 +12,7 @@ import (
 	nfs "github.com/willscott/go-nfs"
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/transient"
 )
 
 // A pathStore serves filesystems that know files only by path. It keeps a tree
@@ -225,7 +226,7 @@ func (s *pathStore) dropName(at link) {
 func (s *pathStore) created(dir *file, name string) (*file, fs.Errno) {
 	f, errno := s.child(dir, name)
 	if errno != 0 {
-		return nil, errno
+		return nil, transient.Final(errno)
 	}
 	dir.node().toggle(name)
 	s.addToListing(dir.node(), name)

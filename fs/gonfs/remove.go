@@ -35,7 +35,7 @@ func (a *adapter) remove(c *fs.Caller, dirID fs.ID, name string, wantDir bool, d
 		return errno
 	}
 	a.removed(dir, name, f)
-	return a.persist(c, dir)
+	return a.persistNames(c, dir)
 }
 
 // needVictim checks that f can be removed from dir or replaced in it. billy's
@@ -90,10 +90,10 @@ func (a *adapter) Rename(c *fs.Caller, fromID fs.ID, fromName string, toID fs.ID
 		a.removed(to, toName, old)
 	}
 	a.renamed(from, fromName, to, toName, f)
-	if errno := a.persist(c, to); errno != 0 || from.identity == to.identity {
+	if errno := a.persistNames(c, to); errno != 0 || from.identity == to.identity {
 		return errno
 	}
-	return a.persist(c, from)
+	return a.persistNames(c, from)
 }
 
 func (a *adapter) needMovable(c *fs.Caller, from, to, f, old *file) fs.Errno {

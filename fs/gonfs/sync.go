@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/transient"
 )
 
 type syncer interface{ Sync() error }
@@ -78,7 +79,7 @@ func (s *pathStore) runSync(sync hostSync) fs.Errno {
 	if err == unix.EINVAL { // the kernel's filesystem has no such thing
 		return 0
 	}
-	return s.noteFlush(err)
+	return transient.Final(s.noteFlush(err)) // the call's work is done by now
 }
 
 func (s *pathStore) noteFlush(err error) fs.Errno {
@@ -139,6 +140,11 @@ func (s *pathStore) syncByPath(c *fs.Caller, n *node, owed bool) fs.Errno {
 		return s.queueSync(d.host, hostSync{call: unix.Syncfs, owed: owed})
 	}
 	return s.sync(c, n, d, owed)
+}
+
+// persistNames is persist after a name was made or removed, which cannot be done twice.
+func (a *adapter) persistNames(c *fs.Caller, f *file) fs.Errno {
+	return transient.Final(a.persist(c, f))
 }
 
 func (s *pathStore) persist(c *fs.Caller, f *file) fs.Errno {

@@ -96,6 +96,19 @@ func TestAFailedFlushChangesTheVerifier(t *testing.T) {
 	}
 }
 
+func TestAChangeOfNamesIsNotRetriedAfterAFailedFlush(t *testing.T) {
+	filesystem := &watchedFS{Filesystem: osfs.New(t.TempDir()), wrap: withSync}
+	c := mount(t, NewBilly(filesystem))
+	file := c.file(c.root, "file", "data")
+	filesystem.syncError = syscall.ETIMEDOUT
+	_, errno := c.tryCreate(c.root, "new", fs.NewFile{Type: fs.Regular, How: fs.Guarded})
+	want(t, "create", errno, syscall.EIO)
+	want(t, "rename", c.rename(c.root, "new", c.root, "moved"), syscall.EIO)
+	want(t, "remove", c.remove(c.root, "moved"), syscall.EIO)
+	want(t, "commit, which can be repeated", c.commit(file), syscall.ETIMEDOUT)
+	filesystem.syncError = nil
+}
+
 func TestAFilesystemThatStoresOnClose(t *testing.T) {
 	filesystem := &watchedFS{Filesystem: osfs.New(t.TempDir()), wrap: withUpload}
 	c := mount(t, NewBilly(filesystem))

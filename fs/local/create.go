@@ -40,10 +40,10 @@ func (b *Backend) Create(c *fs.Caller, dirID fs.ID, name string, spec *fs.NewFil
 	// A file that existed may come from a call that has not flushed it yet. A
 	// special file has no flush of its own, and goes with its directory if it can.
 	if n.kind == fs.Regular || n.kind == fs.Directory || adjusted {
-		errno = b.flush(c, n, flushFile)
+		errno = b.flushNames(c, n)
 	}
 	if errno == 0 {
-		errno = b.flush(c, dir, flushFile)
+		errno = b.flushNames(c, dir)
 	}
 	out.ID = n.id
 	b.attr(n, &out.Attr)

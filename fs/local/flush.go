@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/transient"
 )
 
 type flushScope uint8
@@ -59,6 +60,11 @@ func (b *Backend) flush(c *fs.Caller, n *node, scope flushScope) fs.Errno {
 		n.lastFullFlush = number
 	}
 	return 0
+}
+
+// flushNames is flush after a name was made or removed, which cannot be done twice.
+func (b *Backend) flushNames(c *fs.Caller, n *node) fs.Errno {
+	return transient.Final(b.flush(c, n, flushFile))
 }
 
 func (b *Backend) syncNode(n *node, scope flushScope) fs.Errno {

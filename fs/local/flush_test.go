@@ -126,6 +126,19 @@ func TestFlushFailureReachesEveryWaiter(t *testing.T) {
 	}
 }
 
+func TestChangeOfNamesIsNotRetriedAfterAFailedFlush(t *testing.T) {
+	e := newExport(t, Options{})
+	file := e.put("file", "")
+	e.sync = func(int, flushScope) fs.Errno { return syscall.ENOMEM }
+	_, errno := e.tryCreate(root, e.rootID, "new", fs.Regular, 0o600)
+	want(t, "Create", errno, syscall.EIO)
+	want(t, "Link", e.Link(root, file, e.rootID, "link", new(fs.Attr), new(fs.Change)), syscall.EIO)
+	want(t, "Rename", e.move(e.rootID, "link", e.rootID, "moved"), syscall.EIO)
+	want(t, "Remove", e.Remove(root, e.rootID, "moved", new(fs.Change)), syscall.EIO)
+	want(t, "Commit, which can be repeated", e.Commit(root, file, new(fs.Change)), syscall.ENOMEM)
+	e.sync = syncToDisk
+}
+
 func TestFlushFailureAtCloseIsReported(t *testing.T) {
 	e := newExport(t, Options{})
 	want(t, "Write", e.write(root, e.put("file", ""), "x", fs.Unstable), 0)

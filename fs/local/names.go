@@ -61,12 +61,12 @@ func (b *Backend) Link(c *fs.Caller, id, dirID fs.ID, name string, attr *fs.Attr
 		return errno
 	})
 	if errno == 0 && n.kind == fs.Regular {
-		errno = b.flush(c, n, flushFile) // the link count
+		errno = b.flushNames(c, n) // the link count
 	}
 	if errno != 0 {
 		return errno
 	}
-	return b.flush(c, dir, flushFile)
+	return b.flushNames(c, dir)
 }
 
 // A departing file is about to lose a name.
@@ -153,7 +153,7 @@ func (b *Backend) remove(c *fs.Caller, dirID *fs.ID, name string, isDir bool, di
 	if errno != 0 {
 		return b.relieve(c, errno)
 	}
-	return b.flush(c, dir, flushFile)
+	return b.flushNames(c, dir)
 }
 
 // Rename implements fs.Backend.
@@ -187,8 +187,8 @@ func (b *Backend) Rename(c *fs.Caller, fromDir fs.ID, fromName string, toDir fs.
 	if errno != 0 {
 		return b.relieve(c, errno)
 	}
-	if errno = b.flush(c, to, flushFile); errno == 0 && fromDir != toDir {
-		errno = b.flush(c, from, flushFile)
+	if errno = b.flushNames(c, to); errno == 0 && fromDir != toDir {
+		errno = b.flushNames(c, from)
 	}
 	return errno
 }

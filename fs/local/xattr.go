@@ -125,5 +125,5 @@ func (b *Backend) changeXattr(c *fs.Caller, id *fs.ID, name string, out *fs.Chan
 	if errno != 0 {
 		return errno
 	}
-	return b.flush(c, n, flushFile)
+	return b.flushNames(c, n)
 }

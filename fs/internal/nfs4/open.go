@@ -143,7 +143,7 @@ func (o *opening) makeFile(name string) wire4.Status {
 // whatever its mode.
 func (o *opening) permit() wire4.Status {
 	o.File = o.current.File
-	if o.created && o.op.Kind < wire4.CreateExclusive {
+	if o.attr = o.entry.Attr; o.created && (o.op.Kind < wire4.CreateExclusive || o.attr.Valid && o.ownsFile()) {
 		return wire4.OK
 	}
 	may, status := o.permissions()
@@ -198,8 +198,9 @@ func (o *opening) grant() wire4.Status {
 		case errno == syscall.EMFILE:
 			// Out of descriptors, the file is open all the same, and only fails to outlive
 			// its last name. To refuse would let one client keep all others from opening.
-		case errno == syscall.ESTALE && o.created:
-			// Someone has seen the new file and removed it, so the create cannot fail now.
+		case o.created:
+			// Others may have seen the new file, and even removed it, so the create can
+			// neither fail now nor be run again.
 		case errno != 0 && errno != syscall.EOPNOTSUPP:
 			return o.status(errno)
 		}

@@ -136,6 +136,29 @@ func TestOpenNeedsNoDescriptor(t *testing.T) {
 	c.ok(putRoot, open("o", "f", readWrite, denyNone, unchecked), write(current, "x"), closeFile(current))
 }
 
+// A forgetfulBackend makes files, and then cannot reach them.
+type forgetfulBackend struct {
+	fs.Backend
+	errno fs.Errno
+}
+
+func (b forgetfulBackend) Hold(*fs.Caller, fs.ID) (func(), fs.Errno) { return nil, b.errno }
+
+func (b forgetfulBackend) Access(*fs.Caller, fs.ID, *fs.Attr) (fs.Permission, fs.Errno) {
+	return 0, b.errno
+}
+
+func TestOpenThatMadeItsFileSucceeds(t *testing.T) {
+	for _, errno := range []fs.Errno{syscall.ESTALE, syscall.ENOMEM, syscall.EAGAIN} {
+		c := newFixture(t, calltest.Export(t, "/", forgetfulBackend{memory(t), errno}, "no_root_squash")).client("a")
+		for name, how := range map[string]v4.Createhow4{
+			"unchecked": unchecked, "guarded": &v4.Createhow4_GUARDED4{}, "exclusive": &v4.Createhow4_EXCLUSIVE4_1{},
+		} {
+			c.ok(putRoot, open("o", name, readWrite, denyNone, how))
+		}
+	}
+}
+
 func TestLocks(t *testing.T) {
 	f := newFixture(t)
 	a, b := f.client("a"), f.client("b")

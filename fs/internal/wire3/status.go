@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/transient"
 )
 
 // Status is an nfsstat3 or a mountstat3, whose values are a subset of it. Any
@@ -88,9 +89,10 @@ func StatusOf(errno fs.Errno) Status {
 			return statuses[i].status
 		}
 	}
+	if transient.Is(errno) {
+		return ErrJukebox
+	}
 	switch errno {
-	case syscall.EINTR, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.ETIMEDOUT:
-		return ErrJukebox // these pass, so the client should try again
 	case syscall.ENOSYS:
 		return ErrNotSupp
 	case syscall.E2BIG, syscall.EOVERFLOW:

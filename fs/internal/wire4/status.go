@@ -5,6 +5,7 @@ import (
 	"syscall"
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/transient"
 )
 
 // A Status is an nfsstat4. Any but OK is an error. Those that only delegations and
@@ -203,11 +204,12 @@ var statuses = [...]struct {
 
 // StatusOf returns the status that tells a client of a backend's errno.
 func StatusOf(errno fs.Errno) Status {
+	if transient.Is(errno) {
+		return ErrDelay
+	}
 	switch errno {
 	case 0:
 		return OK
-	case syscall.EINTR, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.ETIMEDOUT, syscall.ENOLCK:
-		return ErrDelay
 	case syscall.ENOSYS, syscall.EPROTONOSUPPORT:
 		return ErrNotSupp
 	case syscall.E2BIG, syscall.EOVERFLOW:

@@ -1,6 +1,8 @@
 package ops4
 
 import (
+	"fmt"
+
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire4"
@@ -67,7 +69,7 @@ func (c *Caller) Create(r *rpc.Request, dir call3.Handle, name string, file fs.N
 func DecodeCreate(r *rpc.Request) (call3.Entry, error) {
 	d, err := results(r, wire4.OpPutFH)
 	if err != nil {
-		return call3.Entry{}, err
+		return call3.Entry{}, createFailure(r, err)
 	}
 	if next := *d; wire4.Op(next.Uint32()) == wire4.OpOpen {
 		skipTo(d, wire4.OpOpen)
@@ -78,6 +80,18 @@ func DecodeCreate(r *rpc.Request) (call3.Entry, error) {
 		wire4.DecodeBitmap(d)
 	}
 	return decodeDescription(d)
+}
+
+// createFailure wraps a DELAY that came after the file was made, so that the call is
+// not sent again to meet its own file (RFC 8881 section 15.1.1.3).
+func createFailure(r *rpc.Request, err error) error {
+	const resultsOfCreate = 3 // SEQUENCE, PUTFH, and OPEN or CREATE
+	if d, unreadable := r.Results(); err == wire4.ErrDelay && unreadable == nil {
+		if _, count := header(d); count > resultsOfCreate {
+			return fmt.Errorf("the file was made, but the call then failed: %w", err)
+		}
+	}
+	return err
 }
 
 // Remove fills r with a REMOVE, which also takes an empty directory.

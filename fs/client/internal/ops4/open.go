@@ -97,7 +97,7 @@ func (c *Caller) openNew(r *rpc.Request, dir call3.Handle, name string, attr *fs
 func DecodeOpenNew(r *rpc.Request) (made call3.Entry, state wire4.StateID, err error) {
 	d, err := results(r, wire4.OpOpen)
 	if err != nil {
-		return made, state, err
+		return made, state, createFailure(r, err)
 	}
 	state = decodeOpen(d)
 	made, err = decodeDescription(d)

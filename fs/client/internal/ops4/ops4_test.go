@@ -81,6 +81,22 @@ func TestRepliesCutShortAreRefused(t *testing.T) {
 	}
 }
 
+func TestOnlyADelayBeforeTheFileIsMadeAsksForARetry(t *testing.T) {
+	delay := int(wire4.ErrDelay)
+	sequence := encode(wire4.OpSequence, make([]byte, 36), wire4.OpPutFH)
+	before := encode(delay, "", 3, sequence, int(wire4.OpOpen), delay)
+	after := encode(delay, "", 5, sequence, opened, wire4.OpGetFH, "handle", int(wire4.OpGetAttr), delay)
+	for _, name := range []string{"Create", "OpenNew"} {
+		decode := decoders[name].decode
+		if err := decode(answer(new(rpc.Request), before)); err != wire4.ErrDelay {
+			t.Errorf("%s, delayed before: %v", name, err)
+		}
+		if err := decode(answer(new(rpc.Request), after)); err == wire4.ErrDelay || !errors.Is(err, wire4.ErrDelay) {
+			t.Errorf("%s, delayed after: %v", name, err)
+		}
+	}
+}
+
 func TestOwnersAreNumbersOrNobody(t *testing.T) {
 	attr, err := DecodeGetAttr(answer(new(rpc.Request), decoders["GetAttr"].sample))
 	if want := (fs.Attr{Valid: true, Type: fs.Directory, UID: 1000, GID: nobody}); attr != want || err != nil {

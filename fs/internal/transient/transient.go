@@ -1,0 +1,23 @@
+// Package transient knows the failures that pass, after which a client is told to send
+// its call again.
+package transient
+
+import "syscall"
+
+// Is reports whether errno becomes NFS3ERR_JUKEBOX or NFS4ERR_DELAY.
+func Is(errno syscall.Errno) bool {
+	switch errno {
+	case syscall.EAGAIN, syscall.EINTR, syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.ETIMEDOUT, syscall.ENOLCK:
+		return true
+	}
+	return false
+}
+
+// Final is for a failure that comes after a change. A second run of the call would
+// meet the work of the first, and report a false EEXIST or ENOENT.
+func Final(errno syscall.Errno) syscall.Errno {
+	if Is(errno) {
+		return syscall.EIO
+	}
+	return errno
+}
