@@ -79,11 +79,16 @@ var model = porcupine.Model{
 		next, want := state.(world).apply(input.(request), output.(outcome))
 		return want == output.(outcome), next
 	},
+	DescribeOperation: func(input, output any) string {
+		r, out := input.(request), output.(outcome)
+		return fmt.Sprintf("%+v: errno %d, handle %x, value %d", r, out.errno, out.handle, out.value)
+	},
 }
 
 // A recorder makes requests and keeps their history, on a clock that counts events.
 type recorder struct {
 	dir, file daemon.Handle
+	clients   []*daemon.Client
 	clock     atomic.Int64
 	mu        sync.Mutex
 	history   []porcupine.Operation
@@ -125,7 +130,9 @@ func (rec *recorder) do(c *daemon.Client, r request) (err error) {
 	}
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
-	rec.history = append(rec.history, porcupine.Operation{Input: r, Output: out, Call: began, Return: ended})
+	rec.history = append(rec.history, porcupine.Operation{
+		ClientId: slices.Index(rec.clients, c), Input: r, Output: out, Call: began, Return: ended, Metadata: c.Way,
+	})
 	return nil
 }
 
@@ -151,7 +158,7 @@ func TestHistoriesAreLinearizable(t *testing.T) {
 	for round := range rounds(6, 500) {
 		dir := filepath.Join(export, fmt.Sprint(round))
 		must(t, errors.Join(os.Mkdir(dir, 0o755), os.WriteFile(filepath.Join(dir, "file"), []byte{0}, 0o644)))
-		rec := &recorder{dir: steady.Find(dir), file: steady.Find(dir, "file")}
+		rec := &recorder{dir: steady.Find(dir), file: steady.Find(dir, "file"), clients: clients}
 		var running sync.WaitGroup
 		for i, c := range clients {
 			running.Go(func() {
