@@ -3,10 +3,12 @@ package faults
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -136,6 +138,42 @@ func (rec *recorder) do(c *daemon.Client, r request) (err error) {
 	return nil
 }
 
+// firstMisfit returns, of the requests that the longest legal order leaves out, the
+// one that ended first.
+func firstMisfit(history []porcupine.Operation, info porcupine.LinearizationInfo) porcupine.Operation {
+	var longest []int
+	for _, order := range info.PartialLinearizations()[0] {
+		if len(order) > len(longest) {
+			longest = order
+		}
+	}
+	misfit := porcupine.Operation{Return: math.MaxInt64}
+	for i, op := range history {
+		if op.Return < misfit.Return && !slices.Contains(longest, i) {
+			misfit = op
+		}
+	}
+	return misfit
+}
+
+// describeFault lists the requests around the first misfit, for a log that comes
+// without the picture.
+func describeFault(history []porcupine.Operation, info porcupine.LinearizationInfo) string {
+	const lead = 20
+	var text strings.Builder
+	misfit := firstMisfit(history, info)
+	for _, op := range history {
+		if op.Return < misfit.Call-lead || op.Call > misfit.Return {
+			continue
+		}
+		if op.Call == misfit.Call {
+			text.WriteString("does not fit: ")
+		}
+		fmt.Fprintf(&text, "%d-%d %v %s\n", op.Call, op.Return, op.Metadata, model.DescribeOperation(op.Input, op.Output))
+	}
+	return text.String()
+}
+
 func randomRequest(rng *rand.Rand) request {
 	verbs := []verb{read, write, create, create, open, lookup, remove, remove, rename}
 	return request{verbs[rng.IntN(len(verbs))], rng.IntN(3), rng.IntN(3), byte(rng.IntN(256))}
@@ -180,14 +218,16 @@ func TestHistoriesAreLinearizable(t *testing.T) {
 			picture := filepath.Join(t.ArtifactDir(), "history.html")
 			_, info := porcupine.CheckOperationsVerbose(model, rec.history, daemon.Patience)
 			must(t, porcupine.VisualizePath(model, info, picture))
-			t.Fatalf("seed %d, round %d: the history is %s; -artifacts keeps %s", *seed, round, result, picture)
+			t.Fatalf("seed %d, round %d: the history is %s; -artifacts keeps %s\n%s",
+				*seed, round, result, picture, describeFault(rec.history, info))
 		}
 
 		if round == 0 {
 			stale := slices.Clone(rec.history)
 			stale[len(stale)-1].Output = outcome{value: 1}
-			if result := porcupine.CheckOperationsTimeout(model, stale, daemon.Patience); result != porcupine.Illegal {
-				t.Fatalf("the same history with a stale read is %s", result)
+			result, info := porcupine.CheckOperationsVerbose(model, stale, daemon.Patience)
+			if result != porcupine.Illegal || firstMisfit(stale, info).Call != stale[len(stale)-1].Call {
+				t.Fatalf("the same history with a stale read at its end is %s\n%s", result, describeFault(stale, info))
 			}
 		}
 	}
