@@ -75,10 +75,17 @@ func (r *Report) Print(out io.Writer, now time.Time) error {
 	}
 	fmt.Fprintln(table, "\nCLIENT\tTRANSPORT\tCONNECTED\tCALLS\tIN FLIGHT\tRECEIVED\tSENT\tCHUNKS")
 	for _, c := range r.Connections {
-		fmt.Fprintf(table, "%s\t%s\t%v\t%d\t%d/%d\t% .1f\t% .1f\t%d\n", printable(c.Client.String()), printable(c.Transport), age(c.Since),
-			c.Calls, c.InFlight, c.Credits, decor.SizeB1024(c.BytesIn), decor.SizeB1024(c.BytesOut), c.Chunks)
+		fmt.Fprintf(table, "%s\t%s\t%v\t%d\t%d/%d\t%s\t%s\t%d\n", printable(c.Client.String()), printable(c.Transport), age(c.Since),
+			c.Calls, c.InFlight, c.Credits, formatBytes(c.BytesIn), formatBytes(c.BytesOut), c.Chunks)
 	}
 	return table.Flush()
+}
+
+func formatBytes(n uint64) string {
+	if n < 1024 {
+		return fmt.Sprint(n, " B") // decor writes "b", which reads as bits
+	}
+	return fmt.Sprintf("% .1f", decor.SizeB1024(n))
 }
 
 // printable keeps what another process says from driving the terminal.
