@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"net/url"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +18,10 @@ const (
 	urlRDMAPort = 20049
 	urlTCPPort  = 2049
 )
+
+// plainZone matches the zones that need no escapes (RFC 6874 section 2). net/url
+// cannot read back all that it writes for the others.
+var plainZone = regexp.MustCompile(`^[\w.~-]*$`)
 
 // A URL names a path on an NFS server, and the way to reach it.
 type URL struct {
@@ -57,13 +62,15 @@ func parseURL(text string) (URL, error) {
 		return URL{}, fmt.Errorf("%w; write a %% as %%25, and an IPv6 address in brackets", errors.Unwrap(err))
 	}
 	u := URL{Host: parts.Hostname(), Path: path.Clean("/" + parts.Path)}
-	switch _, notAddress := netip.ParseAddr(u.Host); {
+	switch addr, notAddress := netip.ParseAddr(u.Host); {
 	case u.Host == "":
 		return u, errors.New("it has no host; write it as nfs://HOST/PATH")
 	case parts.User != nil:
 		return u, errors.New("NFS has no login; leave out the user")
 	case strings.ContainsAny(u.Host, ":[]") && (notAddress != nil || parts.Host[0] != '['):
 		return u, errors.New("write an IPv6 address in brackets, as in nfs://[::1]/PATH")
+	case !plainZone.MatchString(addr.Zone()):
+		return u, fmt.Errorf("zone %q may hold only letters, digits and -._~; give the interface's number", addr.Zone())
 	case strings.Contains(u.Path, "\x00"):
 		return u, errors.New("a path cannot hold a NUL")
 	}

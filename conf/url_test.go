@@ -14,6 +14,7 @@ var goodURLs = map[string]URL{
 	"nfs://[::1]/a?port=1&mountport=2": {Host: "::1", Path: "/a", Port: 1, MountPort: 2},
 	"nfs://[fe80::1%25eth0]:9/a":       {Host: "fe80::1%eth0", Path: "/a", Port: 9},
 	"nfs://h/a b%3F%23%25%ff":          {Host: "h", Path: "/a b?#%\xff", Port: 20049},
+	"nfs://[::1%25br-a_0.5]":           {Host: "::1%br-a_0.5", Path: "/", Port: 20049},
 	"nfs://h:/a":                       {Host: "h", Path: "/a", Port: 20049},
 }
 
@@ -23,6 +24,8 @@ var badURLs = map[string]string{
 	"nfs:///a":                 "no host",
 	"nfs://me@h/a":             "leave out the user",
 	"nfs://::1/a":              "brackets",
+	"nfs://[::%25\x80]":        "interface's number",
+	"nfs://[::%25é]":           "interface's number",
 	"nfs://h/a#b":              "%23",
 	"nfs://h/100%":             "%25",
 	"nfs://h/a%00":             "NUL",
