@@ -58,12 +58,13 @@ unit:
 guest:
 	go test -count=1 -run '$(RUN)' -v -p 1 -parallel $(GUESTS) -timeout 60m $(GUEST_PACKAGES)
 
+# Left to its default, shrinking each new input takes nearly all of a slow target's time.
 fuzz:
 	@set -e; for package in $$(grep -rl --include='*_test.go' '^func Fuzz' . | xargs dirname | sort -u); do \
 		targets=$$(go test -list '^Fuzz' $$package); \
 		for target in $$(echo "$$targets" | grep '^Fuzz'); do \
 			echo "$$package $$target"; \
-			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
+			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x $$package; \
 		done; \
 	done
 
