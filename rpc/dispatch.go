@@ -65,15 +65,12 @@ func (d *Dispatcher) Dispatch(call *Call, message []byte) bool {
 		d.encodeHeader(call, status)
 		return true
 	}
-	var began time.Duration
-	if p.meters != nil {
-		began = time.Since(d.epoch)
+	if p.meters == nil {
+		d.runOnce(call, &p.Procedures[call.Procedure])
+	} else {
+		d.runMeasured(call, p)
 	}
-	replayed := d.runOnce(call, &p.Procedures[call.Procedure])
-	index := p.indexOf(call)
-	if call.Name = p.name(index); p.meters != nil {
-		p.meters[index].record(time.Since(d.epoch)-began, call.Failed, replayed)
-	}
+	call.Name = p.name(p.indexOf(call))
 	call.Piped = call.Piped && len(call.Payloads) > 0 // a failure has dropped the payload
 	return true
 }

@@ -11,19 +11,75 @@ const (
 	// last of them at 4.3 s, and one more for the rest.
 	latencyBounds = 12
 	firstBoundLog = 10
+
+	// Reading the clock twice is 3% of the quickest calls. So while a window of a
+	// procedure's calls passes within busySpan, which is 100,000 a second, one call in
+	// each stride is timed for them all. The stride is prime, since batches are not.
+	stride   = 7
+	window   = 128 * stride
+	busySpan = window * 10 * time.Microsecond
 )
 
 type meter struct {
-	buckets         [latencyBounds + 1]atomic.Uint64
-	elapsed         atomic.Int64
-	errors, replays atomic.Uint64
+	calls, errors, replays atomic.Uint64
+	buckets                [latencyBounds + 1]atomic.Uint64
+	elapsed                atomic.Int64
+
+	busy        atomic.Bool
+	windowBegan atomic.Int64
 }
 
-func (m *meter) record(elapsed time.Duration, failed, replayed bool) {
+// weightOf returns how many calls the time of the nth stands for.
+func (m *meter) weightOf(nth uint64) uint64 {
+	switch {
+	case !m.busy.Load():
+		return 1
+	case nth%stride == 0:
+		return stride
+	}
+	return 0
+}
+
+func (m *meter) addTime(elapsed time.Duration, weight uint64) {
 	bucket := (bits.Len64(uint64(max(elapsed-1, 0))>>firstBoundLog) + 1) / 2
-	m.buckets[min(bucket, latencyBounds)].Add(1)
-	m.elapsed.Add(int64(elapsed))
-	if failed {
+	m.buckets[min(bucket, latencyBounds)].Add(weight)
+	m.elapsed.Add(int64(elapsed) * int64(weight))
+}
+
+// judgeRate changes busy only where a stride ends, so that the weights add up.
+func (m *meter) judgeRate(nth uint64, now time.Duration) {
+	if nth%window == 0 {
+		m.busy.Store(now-time.Duration(m.windowBegan.Swap(int64(now))) < busySpan)
+	} else if nth%stride == 0 && now-time.Duration(m.windowBegan.Load()) >= busySpan {
+		m.busy.Store(false)
+	}
+}
+
+// runMeasured is runOnce for a program that has meters.
+func (d *Dispatcher) runMeasured(call *Call, p *program) {
+	m, nth, weight := &p.meters[call.Procedure], uint64(0), uint64(1)
+	// An operation is known only afterwards, and a rare one must not go untimed.
+	byOperation := len(p.Operations) > 0
+	if !byOperation {
+		nth = m.calls.Add(1)
+		weight = m.weightOf(nth)
+	}
+	var began time.Duration
+	if weight > 0 {
+		began = time.Since(d.epoch)
+	}
+	replayed := d.runOnce(call, &p.Procedures[call.Procedure])
+	if byOperation {
+		m = &p.meters[p.indexOf(call)]
+		m.calls.Add(1)
+	}
+	if weight > 0 {
+		now := time.Since(d.epoch)
+		if m.addTime(now-began, weight); !byOperation {
+			m.judgeRate(nth, now)
+		}
+	}
+	if call.Failed {
 		m.errors.Add(1)
 	}
 	if replayed {
@@ -38,6 +94,9 @@ type Measurement struct {
 	// Errors counts the calls that failed, in the program or at the RPC level, and
 	// Replays those answered from the reply cache.
 	Calls, Errors, Replays uint64
+	// Timed counts the calls that Elapsed and Within cover. Past 100,000 calls a
+	// second, a procedure has one call in seven timed, which counts seven times.
+	Timed uint64
 	// Elapsed is the time that the calls ran, which leaves out that on the network.
 	Elapsed time.Duration
 	// Within gives, for some durations, the number of calls that took no longer.
@@ -63,11 +122,11 @@ func (d *Dispatcher) Measurements() (all []Measurement) {
 			m := &p.meters[k]
 			one := Measurement{
 				Program: p.Number, Version: p.Version, Procedure: p.name(k), Within: map[time.Duration]uint64{},
-				Errors: m.errors.Load(), Replays: m.replays.Load(), Elapsed: time.Duration(m.elapsed.Load()),
+				Calls: m.calls.Load(), Errors: m.errors.Load(), Replays: m.replays.Load(), Elapsed: time.Duration(m.elapsed.Load()),
 			}
 			for bucket := range m.buckets {
-				if one.Calls += m.buckets[bucket].Load(); bucket < latencyBounds {
-					one.Within[1<<(firstBoundLog+2*bucket)] = one.Calls
+				if one.Timed += m.buckets[bucket].Load(); bucket < latencyBounds {
+					one.Within[1<<(firstBoundLog+2*bucket)] = one.Timed
 				}
 			}
 			if one.Calls > 0 {

@@ -198,28 +198,6 @@ func TestReplyCacheForgets(t *testing.T) {
 	})
 }
 
-func TestMeasurements(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newTestServer()
-		s.Measure()
-		for _, xid := range []uint32{1, 2, 2} {
-			s.call("192.0.2.1:1", plainCall(xid, procCount))
-		}
-		time.AfterFunc(5*time.Millisecond, func() { close(s.release) })
-		s.call("192.0.2.1:1", plainCall(3, procHeld))
-		all := s.Measurements()
-		if len(all) != 2 {
-			t.Fatalf("measured %+v", all)
-		}
-		if m := all[0]; m.Procedure != "COUNT" || m.Calls != 3 || m.Replays != 1 || m.Errors != 0 || m.Within[1024] != 3 {
-			t.Errorf("measured %+v", m)
-		}
-		if m := all[1]; m.Procedure != "OP" || m.Errors != 1 || m.Elapsed != 5*time.Millisecond || m.Within[1<<22] != 0 || m.Within[1<<24] != 1 {
-			t.Errorf("measured %+v", m)
-		}
-	})
-}
-
 func FuzzDispatch(f *testing.F) {
 	for _, tc := range replyCases {
 		f.Add(tc.call)

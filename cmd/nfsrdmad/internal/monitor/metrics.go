@@ -96,7 +96,7 @@ func collect(status server.Status, out chan<- prometheus.Metric) {
 		for bound, n := range m.Within {
 			buckets[bound.Seconds()] = n
 		}
-		out <- prometheus.MustNewConstHistogram(duration, m.Calls, m.Elapsed.Seconds(), buckets, labels...)
+		out <- prometheus.MustNewConstHistogram(duration, m.Timed, m.Elapsed.Seconds(), buckets, labels...)
 	}
 	for _, t := range status.Transports {
 		name := transportName(&t)
