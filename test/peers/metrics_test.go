@@ -16,7 +16,7 @@ done`
 
 // turnsPerPair makes the turns short, since the difference is smaller than a
 // machine's drift from one second to the next.
-const turnsPerPair = 20
+const turnsPerPair = 100
 
 // BenchmarkMetrics holds daemons that have --metrics against daemons that do not.
 // Two equal processes can differ by more than metrics cost, and for as long as
@@ -24,7 +24,7 @@ const turnsPerPair = 20
 func BenchmarkMetrics(b *testing.B) {
 	s := newSandbox(b)
 	data := s.makeData(b)
-	turn := *duration / 10
+	turn := *duration / 50
 	t := newTable(b, "The cost of metrics",
 		fmt.Sprintf("One connection over iWARP to each of two daemons. One has `--metrics` and is scraped every second. "+
 			"Medians over %d pairs of daemons, with %d alternating turns of %v each.", *rounds, turnsPerPair, turn),
