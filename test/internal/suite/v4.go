@@ -102,7 +102,9 @@ print(done)`)), "3000000")
 		}
 	}},
 	{"user extended attributes", func(c *trial) {
-		const show = `print([(name, os.getxattr("f", name)[:5], len(os.getxattr("f", name))) for name in sorted(os.listxattr("f"))])`
+		// The client adds system.nfs4_acl to the list if the server has ACLs.
+		const show = `print([(name, os.getxattr("f", name)[:5], len(os.getxattr("f", name)))
+    for name in sorted(os.listxattr("f")) if name != "system.nfs4_acl"])`
 		const want = "[('user.empty', b'', 0), ('user.large', b'xxxxx', 3000)]"
 		c.client("touch f")
 		c.sends("SETXATTR", python(`
