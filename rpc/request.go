@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -179,4 +180,28 @@ func denialOf(authStat uint32) Status {
 		return GSSContextProblem
 	}
 	return BadCredential
+}
+
+// Do sends a request and waits until it is done, without calling r.Done. It returns
+// r.Err, or ctx.Err() if that ended the call. Either way the request and its buffers
+// are the caller's again.
+func Do(ctx context.Context, transport Transport, r *Request) error {
+	if ctx.Err() != nil {
+		r.Err = ErrCanceled
+		return ctx.Err()
+	}
+	done, previous := make(chan struct{}), r.Done
+	defer func() { r.Done = previous }()
+	r.Done = func(*Request) { close(done) }
+	transport.Start(r)
+	select {
+	case <-done:
+	case <-ctx.Done():
+		transport.Cancel(r)
+		<-done
+		if r.Err != nil {
+			return ctx.Err()
+		}
+	}
+	return r.Err
 }

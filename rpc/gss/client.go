@@ -176,17 +176,10 @@ func (t *transport) controlRequest(cred credential) *rpc.Request {
 
 // do makes a call on the bare connection.
 func (t *transport) do(ctx context.Context, r *rpc.Request) (*xdr.Decoder, error) {
-	done := make(chan struct{})
-	r.Done = func(*rpc.Request) { close(done) }
-	t.conn.Start(r)
-	select {
-	case <-done:
-		return r.Results()
-	case <-ctx.Done():
-		t.conn.Cancel(r)
-		<-done
-		return nil, ctx.Err()
+	if err := rpc.Do(ctx, t.conn, r); err != nil {
+		return nil, err
 	}
+	return r.Results()
 }
 
 // verifierOf returns the body of an accepted reply's verifier, or nil if that has another flavor.

@@ -86,26 +86,7 @@ func results(r *rpc.Request) (*xdr.Decoder, error) {
 	return d, common.ReplyError(d)
 }
 
-// Do sends a request and waits until it is done, without calling r.Done. It returns
-// r.Err, or ctx.Err() if that ended the call. Either way the request and its buffers
-// are the caller's again.
+// Do is [rpc.Do].
 func Do(ctx context.Context, transport rpc.Transport, r *rpc.Request) error {
-	if ctx.Err() != nil {
-		r.Err = rpc.ErrCanceled
-		return ctx.Err()
-	}
-	done, previous := make(chan struct{}), r.Done
-	defer func() { r.Done = previous }()
-	r.Done = func(*rpc.Request) { close(done) }
-	transport.Start(r)
-	select {
-	case <-done:
-	case <-ctx.Done():
-		transport.Cancel(r)
-		<-done
-		if r.Err != nil {
-			return ctx.Err()
-		}
-	}
-	return r.Err
+	return rpc.Do(ctx, transport, r)
 }

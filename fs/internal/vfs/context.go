@@ -49,10 +49,8 @@ type Context struct {
 	// TrustGroups is for a call that cannot be told to try again. It keeps the groups that it claims, and
 	// if the user database does not answer, its principal is anonymous.
 	TrustGroups bool
-	// Waive has the checks that a call may fail and still enter an export, and Waived those that it has
-	// failed in Export. Whoever sets Waive must give such a call no file's data. It may mount, learn the
-	// flavors, lock by NLM, or release its client's own state.
-	Waive, Waived Checks
+	// Waived has the checks that the call has failed in Export: see Waiving.
+	Waived Checks
 	// Client is the NFSv4 client that makes the call, whose own delegations are not in its way, or nil.
 	Client any
 	// Marks keep the files that the call uses from being delegated before it ends.
@@ -62,6 +60,7 @@ type Context struct {
 	signer   *handle.Signer
 	call     *rpc.Call
 	security security
+	waive    Checks
 	onBlock  func()
 	groups   []uint32 // is reused for Caller.Groups
 	sealed   handle.Handle
@@ -141,7 +140,7 @@ func (v *Context) applyRules(call *rpc.Call, e *export.Export) fs.Errno {
 	}
 	how := security{call.Cred.Flavor, peer.Security()}
 	options, failed := how.under(rule)
-	if failed&^v.Waive != 0 {
+	if failed&^v.waive != 0 {
 		return ErrWrongSecurity
 	}
 	// Linux binds no reserved port for RDMA, so there the port says nothing. Kerberos has no need of it.
@@ -161,6 +160,14 @@ func (v *Context) applyRules(call *rpc.Call, e *export.Export) fs.Errno {
 	v.Caller = fs.Caller{Addr: peer.Addr, Async: rule.Async, OnBlock: v.onBlock}
 	v.actAs(&account, options.RootSquash)
 	return 0
+}
+
+// Waiving lets the call enter exports whose checks it fails, while run runs. The caller must give such a call no
+// file's data. It may mount, learn the flavors, lock by NLM, or release its client's own state.
+func (v *Context) Waiving(checks Checks, run func()) {
+	v.waive = checks
+	defer func() { v.waive = 0 }()
+	run()
 }
 
 // Leave ends a call. Until then, the export that the call last entered is not retired.

@@ -87,7 +87,11 @@ func (s *server) resolve(call *rpc.Call, asked string, flavors *[]uint32) (handl
 	// MOUNT cannot ask a client to try again, so it must not depend on the user database.
 	v.TrustGroups = true
 	// MOUNT is how a client learns the flavors, and comes in the clear (RFC 2623 section 2.7).
-	v.Waive = vfs.AllChecks
+	v.Waiving(vfs.AllChecks, func() { handle, errno, reason = s.resolveIn(v, call, asked, flavors) })
+	return handle, errno, reason
+}
+
+func (s *server) resolveIn(v *vfs.Context, call *rpc.Call, asked string, flavors *[]uint32) (handle []byte, errno fs.Errno, reason string) {
 	unsure := s.table.ResolveClient(call.Peer.Addr.Addr(), call.WillBlock)
 	e, rest := s.table.Find(call.Peer.Addr.Addr(), clean(asked))
 	if e == nil && unsure != 0 {

@@ -49,7 +49,6 @@ type file struct {
 func (r *request) begin(procedure string, call *rpc.Call) {
 	r.procedure, r.call, r.args, r.reply = procedure, call, &call.Args, &call.Reply
 	r.backend, r.caller, r.chunkAt = nil, nil, -1
-	r.vfs.Waive = 0 // A panic may have left it set.
 	r.attr, r.change = fs.Attr{}, fs.Change{}
 }
 
@@ -90,10 +89,8 @@ func (r *request) verify() fs.Errno {
 
 // verifyForMount is verify for the calls that a client makes while it mounts, when it may have no ticket.
 // Any flavor will do for the root of an export (RFC 2623 section 2.3.2).
-func (r *request) verifyForMount() fs.Errno {
-	r.vfs.Waive = vfs.CheckFlavor
-	errno := r.verify()
-	r.vfs.Waive = 0
+func (r *request) verifyForMount() (errno fs.Errno) {
+	r.vfs.Waiving(vfs.CheckFlavor, func() { errno = r.verify() })
 	if errno != 0 || r.vfs.Waived == 0 {
 		return errno
 	}

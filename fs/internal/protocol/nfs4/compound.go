@@ -55,7 +55,7 @@ type compound struct {
 
 func (c *compound) serve(call *rpc.Call) rpc.Status {
 	c.call, c.reply, c.argsSize = call, &call.Reply, len(call.Args.Rest())
-	c.current, c.saved, c.tree, c.vfs.Waive = filehandle{}, filehandle{}, nil, 0
+	c.current, c.saved, c.tree = filehandle{}, filehandle{}, nil
 	c.limit, c.tooBig = clients.MaxResponse, wire4.ErrRepTooBig
 	if !c.args.DecodeHeader(&call.Args) {
 		return rpc.GarbageArgs

@@ -40,10 +40,8 @@ func operationSet(codes ...nfs4op.Op) (set wire4.Bitmap) {
 func (c *compound) principal() clients.Principal { return clients.PrincipalOf(&c.call.Cred) }
 
 // withAnySecurity runs an operation that may enter any export that admits the client's address.
-func (c *compound) withAnySecurity(run func() wire4.Status) wire4.Status {
-	c.vfs.Waive = vfs.AllChecks
-	status := run()
-	c.vfs.Waive = 0
+func (c *compound) withAnySecurity(run func() wire4.Status) (status wire4.Status) {
+	c.vfs.Waiving(vfs.AllChecks, func() { status = run() })
 	return status
 }
 

@@ -180,14 +180,14 @@ func (s *Server) run(call *rpc.Call, p procedure) rpc.Status {
 	}
 	call.WillBlock()
 	r.vfs = vfs.NewContext(s.Exports)
-	// Linux sends NLM in the clear and with AUTH_SYS, whatever its mount uses. No data goes either way.
-	r.vfs.Waive = vfs.AllChecks
 	defer r.vfs.Leave()
 	if call.Procedure != p.number {
 		r.resultSent = make(chan struct{})
 	}
 	s.noteReclaimActivity(r.route.Client, r.reclaim)
-	result := p.run(r)
+	// Linux sends NLM in the clear and with AUTH_SYS, whatever its mount uses. No data goes either way.
+	var result status
+	r.vfs.Waiving(vfs.AllChecks, func() { result = p.run(r) })
 	call.Failed = result != granted && result != blocked
 
 	var e xdr.Encoder
