@@ -59,7 +59,7 @@ func spellOut(o parsedOptions, list string) string {
 		either(slices.Contains(written, "nordirplus"), "nordirplus", ""),
 		either(slices.Contains(written, "security_label"), "security_label", ""),
 		either(o.NoACL, "no_acl", ""),
-		either(has("pnfs", "no_pnfs"), "pnfs", ""),
+		either(o.PNFS, "pnfs", ""),
 		either(fsid != "", "fsid="+fsid, ""),
 		escapeWord(joinOptions(o.unused...)),
 		either(o.Mountpoint != "", escapeWord(o.mountpointOption()), ""),

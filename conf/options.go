@@ -41,6 +41,8 @@ type Options struct {
 	NoACL bool
 	// InsecureLocks lets NLM lock a file that its caller has no right to open.
 	InsecureLocks bool
+	// PNFS gives NFSv4 clients layouts that stripe files over the members of a cluster. A single server has none to give.
+	PNFS bool
 
 	security security
 }
@@ -54,7 +56,7 @@ func DefaultOptions() Options {
 // here. Only subtree_check would make an export more closed: see docs/security.md.
 var ignoredOptions = []string{
 	"wdelay", "no_wdelay", "subtree_check", "no_subtree_check",
-	"hide", "nohide", "nordirplus", "pnfs", "no_pnfs", "security_label",
+	"hide", "nohide", "nordirplus", "security_label",
 }
 
 // With returns o changed by a comma-separated list of exports(5) options. Of two
@@ -118,6 +120,8 @@ func (o *parsedOptions) set(option string, security *securityParser) error {
 		o.InsecureLocks = false
 	case "insecure_locks", "no_auth_nlm":
 		o.InsecureLocks = true
+	case "pnfs", "no_pnfs":
+		o.PNFS = option == "pnfs"
 	case "crossmnt", "nocrossmnt":
 		o.CrossMount = option == "crossmnt"
 	case "mountpoint", "mp", "mountpoint=", "mp=":
@@ -214,6 +218,7 @@ func (o Options) String() string {
 		either(o.Mountpoint != "", o.mountpointOption(), ""),
 		either(o.NoACL, "no_acl", ""),
 		either(o.InsecureLocks, "insecure_locks", ""),
+		either(o.PNFS, "pnfs", ""),
 		o.security.String(),
 	)
 }

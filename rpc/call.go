@@ -74,7 +74,12 @@ type Call struct {
 	auth callAuth
 	// resultsAt is where in Reply the procedure's results begin.
 	resultsAt int
+	dropped   bool
 }
+
+// Drop keeps the call from being answered, whatever its procedure returns. Unless the call came in a datagram, its client
+// sends it again only on a new connection, so the procedure should end this one too.
+func (c *Call) Drop() { c.dropped, c.Refused = true, true }
 
 // WillBlock announces that the procedure is about to wait, so that other calls
 // on the connection need not.

@@ -62,15 +62,15 @@ func NewDispatcher(log logrus.FieldLogger, programs ...Program) *Dispatcher {
 // Dispatch runs the call in message and leaves the whole RPC reply in
 // call.Reply. The transport has set call.Peer and call.Carrier and given
 // call.Reply an empty buffer. Dispatch returns false if message is no RPC call,
-// and so has no reply. A call that has not been through Verify can have only AUTH_NONE or AUTH_SYS.
+// and so has no reply, or if the procedure has called Call.Drop. A call that has not been through Verify can have only AUTH_NONE or AUTH_SYS.
 func (d *Dispatcher) Dispatch(call *Call, message []byte) bool {
 	args := &call.Args
 	args.Reset(message)
 	call.Payloads, call.Failed, call.Operation, call.Name = call.Payloads[:0], false, 0, ""
-	call.Piped = false
+	call.Piped, call.dropped = false, false
 	if call.auth.guarded {
 		d.dispatchGuarded(call, message)
-		return true
+		return !call.dropped
 	}
 	call.XID = args.Uint32()
 	if args.Uint32() != typeCall || args.Err() != nil {
@@ -82,7 +82,7 @@ func (d *Dispatcher) Dispatch(call *Call, message []byte) bool {
 		return true
 	}
 	d.serve(call, p, len(message))
-	return true
+	return !call.dropped
 }
 
 // serve answers a call of size bytes whose header is good, and counts it.

@@ -17,12 +17,17 @@ type Peer struct {
 	Credits int
 	// Back reaches the peer over this same connection.
 	Back Backchannel
+	// Conn ends the connection. A server's transport sets it before Roster.Join.
+	Conn Aborter
 
 	security atomic.Uint32
 	counts   [Counters]atomic.Uint64
 	// tallies is nil unless Dispatcher.Track has been called.
 	tallies *connTallies
 }
+
+// An Aborter is a connection that can be ended at any time, without waiting.
+type Aborter interface{ Abort(cause error) }
 
 // TransportSecurity says how a connection is protected, in the terms of the export option xprtsec.
 type TransportSecurity uint8

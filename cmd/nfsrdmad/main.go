@@ -38,6 +38,7 @@ func commands() []*cobra.Command {
 		monitor.NewGraceCommand(),
 		monitor.NewReloadCommand(),
 		monitor.NewStatsCommand(),
+		monitor.NewClusterCommand(),
 		newVersionCommand(),
 		manual.NewCommand(buildVersion()),
 	}

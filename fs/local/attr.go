@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/clusterfs"
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/sys"
 )
 
@@ -119,6 +120,13 @@ func (b *Backend) changeAttr(c *fs.Caller, n *node, set fs.SetAttr, out *fs.Chan
 	errno = b.keepingLease(n, func() fs.Errno {
 		return b.daemon.RunAs(c, func() fs.Errno { return applyAttr(n.PathFD, writer, &set) })
 	})
+	if errno == unix.EACCES && writer >= 0 && b.mount.Engine == clusterfs.CephFUSE && set.Fields&setOwner == 0 {
+		// ceph-fuse checks the mode again, though the file is open, and so refuses an owner whom checkIO has let pass.
+		errno = applyAttr(n.PathFD, writer, &fs.SetAttr{Fields: fs.SetSize, Size: set.Size})
+		if set.Fields &^= fs.SetSize; errno == 0 {
+			errno = b.daemon.RunAs(c, func() fs.Errno { return applyAttr(n.PathFD, -1, &set) })
+		}
+	}
 	// If a step of applyAttr failed, those before it may still have changed the file.
 	var now unix.Stat_t
 	n.Modified = errno == 0 || sys.Fstat(n.PathFD, &now) == 0 && (now.Uid != st.Uid || now.Gid != st.Gid || now.Size != st.Size || now.Mode != st.Mode)

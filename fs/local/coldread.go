@@ -45,7 +45,7 @@ func (b *Backend) tryCache(n *node, fd int, buf []byte, offset uint64) (count in
 
 // readAhead starts to read what is likely to follow a range, if the file is being read in sequence.
 func (b *Backend) readAhead(c *fs.Caller, n *node, fd int, offset uint64, length int, size uint64, missed bool) {
-	if b.ioMode != Buffered || length < readAheadSize {
+	if b.ioMode != Buffered || length < readAheadSize || b.bypassesPageCache() {
 		return
 	}
 	start, end := n.ReadAhead.Note(offset, length, size, missed)

@@ -27,7 +27,7 @@ func (b *Backend) Splice(c *fs.Caller, id fs.ID, offset uint64, buf []byte, pipe
 		return 0, false, false, errno
 	}
 	defer n.Release()
-	if pipe != 0 && b.ioMode == Buffered && len(buf) > 0 && offset < attr.Size && uint64(len(buf)) <= attr.Size-offset {
+	if pipe != 0 && b.ioMode == Buffered && !b.bypassesPageCache() && len(buf) > 0 && offset < attr.Size && uint64(len(buf)) <= attr.Size-offset {
 		count, piped = b.splice(c, n, pipe, offset, len(buf), attr.Size)
 	}
 	if piped {
@@ -253,6 +253,9 @@ func (b *Backend) Commit(c *fs.Caller, id fs.ID, out *fs.Change) fs.Errno {
 	} else {
 		errno = n.Flush(c, sys.SyncFile)
 		b.dropFlushed(n)
+	}
+	if b.shared {
+		b.Session() // A flush can succeed on a new connection, though what was written on the old one is lost.
 	}
 	// A commit changes nothing, so one moment serves as both before and after.
 	b.readAttr(n, &out.After)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/support/fdbudget"
+	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/clusterfs"
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/creds"
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/fdcache"
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/journal"
@@ -44,17 +45,23 @@ type Options struct {
 	Log logrus.FieldLogger
 	// IO is Buffered by default.
 	IO IOMode
+	// Shared says that other servers export the same files, to clients that may move between them. Open then
+	// refuses a filesystem whose IDs they could not open, and a mount that would not show their changes at once.
+	Shared bool
 }
 
 // A Backend serves one directory tree.
 type Backend struct {
 	tree tree.Tree
 	// index is nil if files can be opened by kernel handle, or are all numbered.
-	index    *nameindex.Index
-	daemon   creds.Daemon
-	versions version.Source
-	budget   *fdbudget.Budget
-	cache    fdcache.Cache
+	index *nameindex.Index
+	// inodeIndex finds the files of GlusterFS for IDs that have no GFID. It is nil on other filesystems.
+	inodeIndex *nameindex.Index
+	mount      *clusterfs.Mount
+	daemon     creds.Daemon
+	versions   version.Source
+	budget     *fdbudget.Budget
+	cache      fdcache.Cache
 	// held maps the fs.ID of each held file to its *heldFile.
 	held sync.Map
 	// leased maps the fs.ID of each leased file to its *leasedFile.
@@ -73,6 +80,11 @@ type Backend struct {
 	hasACLs, hasBirthTimes bool
 	// changedOnlyHere says that this kernel sees every change to the filesystem.
 	changedOnlyHere bool
+	// shared is Options.Shared.
+	shared bool
+	// session is the last result of Session.
+	sessionMu sync.Mutex
+	session   string
 
 	ioMode IOMode
 	ring   uring.Reader
@@ -117,9 +129,9 @@ func open(dir string, opts Options, budget *fdbudget.Budget) (*Backend, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", dir, err)
 	}
-	b := &Backend{tree: tree.Tree{RootFD: fd}, budget: budget, ioMode: opts.IO, log: opts.Log}
+	b := &Backend{tree: tree.Tree{RootFD: fd}, budget: budget, ioMode: opts.IO, shared: opts.Shared, log: opts.Log}
 	if err := b.start(opts); err != nil {
-		b.numbers.Close()
+		b.closeIdentity()
 		unix.Close(fd)
 		return nil, fmt.Errorf("export %s: %w", dir, err)
 	}
@@ -150,6 +162,7 @@ func (b *Backend) start(opts Options) error {
 	b.hasXattrs = err != unix.EOPNOTSUPP
 	b.hasACLs = permission.EnforcesACLs(b.tree.RootFD, &st, &statfs)
 	b.versions = version.New(version.HasExactCtimes(&st, &statfs), time.Now())
+	b.versions.Shared = b.shared
 	if err := b.tree.Init(&st, &statfs, opts.Hide); err != nil {
 		return err
 	}
@@ -160,17 +173,18 @@ func (b *Backend) start(opts Options) error {
 	b.cache.DupLeased = b.dupWriteLease
 	b.cache.InMemory = statfs.Type == unix.TMPFS_MAGIC
 	b.cache.CommitJournal = journal.Find(b.tree.RootFD, &st, &statfs)
-	b.numbers, err = numbers.Open(&b.tree, &statfs, opts.StateDir, opts.Log)
-	if err != nil {
+	if b.mount, err = clusterfs.Open(b.tree.RootFD, &statfs); err != nil {
 		return err
 	}
-	if err := b.cache.Init(&b.tree, b.budget, cmp.Or(opts.MaxOpenFiles, defaultMaxOpenFiles)); err != nil {
+	if err := b.chooseIdentity(&statfs, opts); err != nil {
 		return err
 	}
-	if !b.numbers.Has(&b.tree.RootID) && !b.tree.Scheme.CanOpenByHandle(b.tree.RootFD, &b.tree.RootID) {
-		b.index = nameindex.New(&b.tree, opts.StateDir)
+	if b.shared {
+		if err := b.checkShared(); err != nil {
+			return err
+		}
 	}
-	return nil
+	return b.cache.Init(&b.tree, b.budget, cmp.Or(opts.MaxOpenFiles, defaultMaxOpenFiles))
 }
 
 func checkSystem(rootFD int) error {
@@ -246,8 +260,7 @@ func (b *Backend) Close() error {
 	b.endLeases()
 	b.endHolds()
 	errno := b.cache.Close()
-	b.index.Close()
-	err := errors.Join(b.numbers.Close(), unix.Close(b.tree.RootFD))
+	err := errors.Join(b.closeIdentity(), unix.Close(b.tree.RootFD))
 	b.tree.RootFD = -1
 	if errno != 0 {
 		return fmt.Errorf("flush uncommitted writes: %w", errno)

@@ -9,7 +9,6 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/support/transient"
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/fdcache"
-	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/fileid"
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/sys"
 )
 
@@ -193,14 +192,12 @@ func (b *Backend) openByID(c *fs.Caller, id *fs.ID, st *unix.Stat_t) (fd int, er
 
 // openUnnumbered is openByID for a file that its filesystem identifies.
 func (b *Backend) openUnnumbered(c *fs.Caller, id *fs.ID, st *unix.Stat_t) (fd int, errno fs.Errno) {
-	if errno := b.tree.Scheme.Check(id); errno != 0 {
+	if errno := b.tree.Scheme.Check(id); errno != 0 && !b.isFromBeforeGFIDs(id) {
 		return -1, errno
 	}
 	fd, errno = b.openHeld(id, st)
-	if errno == unix.ENOENT && b.index != nil {
-		fd, errno = b.openOrRetryAs(c, func(c *fs.Caller) (int, fs.Errno) { return b.index.Open(c, id, st) })
-	} else if errno == unix.ENOENT {
-		fd, errno = b.openOrRetryAs(c, func(c *fs.Caller) (int, fs.Errno) { return fileid.OpenByHandle(c, b.tree.RootFD, id, st) })
+	if errno == unix.ENOENT {
+		fd, errno = b.openOrRetryAs(c, func(c *fs.Caller) (int, fs.Errno) { return b.openIdentified(c, id, st) })
 	}
 	return fd, errno
 }
@@ -253,6 +250,7 @@ func (b *Backend) beginChange(n *node, st *unix.Stat_t, out *fs.Change) (change,
 
 // end fills out.After and unlocks the node. It withdraws out.Before if a link, rename,
 // removal or direct write of the file overlapped the change, since the client would then miss that.
+// Another server's change could overlap it unseen.
 func (ch change) end() {
 	b, n, out := ch.backend, ch.node, ch.out
 	defer n.ChangeMu.Unlock()
@@ -262,7 +260,7 @@ func (ch change) end() {
 		b.readAttr(n, &out.After)
 	}
 	n.Modified = false
-	if uint32(ch.unlockedChanges) != 0 || n.UnlockedChanges.Load() != ch.unlockedChanges {
+	if b.shared || uint32(ch.unlockedChanges) != 0 || n.UnlockedChanges.Load() != ch.unlockedChanges {
 		out.Before.Valid = false
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/support/transient"
+	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/fileid"
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/sys"
 )
 
@@ -19,6 +20,9 @@ func (b *Backend) WhyNumbered() string { return b.numbers.Reason() }
 // openChild returns an O_PATH descriptor and the ID for a name in dir, and fills st. c has the
 // right to search dir.
 func (b *Backend) openChild(c *fs.Caller, dir *node, name string, st *unix.Stat_t) (fd int, id fs.ID, errno fs.Errno) {
+	if b.mount.Reserves(fileid.Inode(&dir.ID), name) {
+		return -1, id, unix.EPERM
+	}
 	numbered := b.numbers.HasChild(&dir.ID, name)
 	errno = b.daemon.RunOrRetryAs(c, func() (errno fs.Errno) {
 		if numbered {

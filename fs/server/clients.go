@@ -45,6 +45,8 @@ type Client struct {
 	Delegations int
 
 	key clientKey
+	// service is nil for a client that has no state.
+	service *service
 }
 
 // A clientKey identifies a client that has an ID.
@@ -76,16 +78,21 @@ func (s *Server) Clients() []Client {
 	return all
 }
 
-func (s *Server) shares() []nlm.ShareInfo {
-	if s.nlm == nil {
-		return nil
+func (s *Server) shares() (all []nlm.ShareInfo) {
+	for _, v := range s.services() {
+		if v.nlm != nil {
+			all = append(all, v.nlm.Shares()...)
+		}
 	}
-	return s.nlm.Shares()
+	return all
 }
 
 // clientsWith lists the clients, and counts the given locks and shares as theirs.
 func (s *Server) clientsWith(locks []lock.Entry, shares []nlm.ShareInfo) (all []Client, byKey map[clientKey]*Client) {
-	all = append(s.version4Clients(), s.version3Clients()...)
+	all = s.version3Clients()
+	for _, v := range s.services() {
+		all = append(all, v.version4Clients()...)
+	}
 	slices.SortFunc(all, func(a, b Client) int {
 		return cmp.Or(a.Addr.Compare(b.Addr), cmp.Compare(a.Version, b.Version), cmp.Compare(a.Name, b.Name))
 	})
@@ -120,12 +127,12 @@ func holderOf(owner lock.Owner) (clientKey, string) {
 	return clientKey{false, id}, fmt.Sprintf("%x", name)
 }
 
-func (s *Server) version4Clients() (all []Client) {
-	for _, info := range s.nfs4.Clients().List() {
+func (v *service) version4Clients() (all []Client) {
+	for _, info := range v.nfs4.Clients().List() {
 		c := Client{
 			Name: info.Owner, Implementation: info.Implementation, Addr: info.Addr, Version: "4",
 			Silent: info.Silent, Opens: info.Opens, Awaited: info.Awaited, key: clientKey{false, info.ID},
-			Lapsed: info.Lapsed, Delegations: info.Delegations,
+			Lapsed: info.Lapsed, Delegations: info.Delegations, service: v,
 		}
 		if info.ID != 0 {
 			c.Version = fmt.Sprint("4.", info.Minor)
@@ -144,9 +151,12 @@ func (s *Server) version3Clients() (all []Client) {
 		}
 	}
 	unlisted := maps.Clone(peers)
-	if s.nlm != nil {
-		for _, h := range s.nlm.Hosts() {
-			all = append(all, Client{Name: h.Name, Addr: h.Addr, Awaited: h.Awaited, key: clientKey{true, h.ID}})
+	for _, v := range s.services() {
+		if v.nlm == nil {
+			continue
+		}
+		for _, h := range v.nlm.Hosts() {
+			all = append(all, Client{Name: h.Name, Addr: h.Addr, Awaited: h.Awaited, key: clientKey{true, h.ID}, service: v})
 			delete(unlisted, h.Addr)
 		}
 	}
@@ -173,21 +183,24 @@ func (s *Server) Evict(who string) (evicted []Client, err error) {
 	if err != nil {
 		return nil, err
 	}
-	// The chosen clients all have one address, so one call evicts all the NLM hosts among them.
+	// The chosen clients all have one address, so one call for each service evicts all the NLM hosts among them.
 	var hostIDs []uint64
 	for _, c := range chosen {
 		if c.key.nlm {
 			hostIDs = append(hostIDs, c.key.id)
 		}
 	}
-	if len(hostIDs) > 0 && s.nlm != nil {
-		if err := s.nlm.Evict(chosen[0].Addr, hostIDs); err != nil {
+	for _, v := range s.services() {
+		if len(hostIDs) == 0 || v.nlm == nil {
+			continue
+		}
+		if err := v.nlm.Evict(chosen[0].Addr, hostIDs); err != nil {
 			return nil, fmt.Errorf("evict %s: update the record of NFSv3 lock holders: %w", chosen[0].Addr, err)
 		}
 	}
 	for _, c := range chosen {
 		if !c.key.nlm {
-			if failure := s.nfs4.Clients().Evict(c.Name); failure != nil {
+			if failure := c.service.nfs4.Clients().Evict(c.Name); failure != nil {
 				err = errors.Join(err, fmt.Errorf("evict %q: %w", c.Name, failure))
 			}
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nfsrdmad/nfsrdmad/conf"
 	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/membership"
 	"github.com/nfsrdmad/nfsrdmad/fs/local"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/rpc/tcp"
@@ -35,7 +36,10 @@ type Config struct {
 	// restart. One server at a time can use it. Without one, the key is new in
 	// each run.
 	StateDir string
-	Limits   Limits
+	// Cluster, if set, makes the server one of several that export the same files. Package cluster makes it. The key
+	// and the clients' records are then in etcd, Host must be empty, and there are no delegations or deny modes.
+	Cluster membership.Member
+	Limits  Limits
 	// LeaseTime is how long a silent NFSv4 client is sure to keep its opens and locks; 0 means 90 s.
 	// GraceTime is how long a restarted server waits for clients to start reclaiming them; 0 means
 	// 90 s, or LeaseTime if that is longer. Both are whole seconds, from 10 to 3600. If the last

@@ -193,7 +193,7 @@ func onlyLoopback(specs []reconcile.Spec) bool {
 // a directory that exists.
 func (s *Server) openExports(specs []reconcile.Spec, stateDir string, io local.IOMode) error {
 	key := handle.NewKey()
-	options := local.Options{MaxOpenFiles: s.limits.OpenFiles, IO: io}
+	options := local.Options{MaxOpenFiles: s.limits.OpenFiles, IO: io, Shared: s.member != nil}
 	if stateDir != "" {
 		dir, err := statedir.Open(stateDir)
 		if err != nil {
@@ -201,6 +201,13 @@ func (s *Server) openExports(specs []reconcile.Spec, stateDir string, io local.I
 		}
 		s.state, key, options.Hide, options.StateDir = dir, dir.Key, []string{dir.Path}, dir.Path
 		s.cleanups = append(s.cleanups, s.withTimeout(dir.Close))
+	}
+	if s.member != nil {
+		var err error
+		if key, err = s.member.cluster.Connect(s.state); err != nil {
+			return &ConfigError{"Cluster", err}
+		}
+		s.cleanups = append(s.cleanups, neverFails(s.member.cluster.Close))
 	}
 	s.table = export.NewTable(key, nil)
 	s.exports = reconcile.New(s.table, options, s.log)

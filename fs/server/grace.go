@@ -9,6 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/statedir"
 )
 
 const (
@@ -33,60 +34,63 @@ func checkPeriods(config Config) (p periods, err error) {
 	return p, cmp.Or(check("LeaseTime", "a lease", p.lease), check("GraceTime", "the grace period", p.grace))
 }
 
-// recordLease stores the lease in the state directory, and extends the grace period if the last run
+func (p periods) warn(log logrus.FieldLogger) {
+	if p.grace < p.lease {
+		log.Warnf("the grace period of %v is shorter than the lease of %v, so an idle client may notice a restart too late to reclaim its locks",
+			p.grace, p.lease)
+	}
+}
+
+// recordLease stores the lease in the records, and extends the grace period if the last run
 // had a longer one. That run's idle clients call only about once in the lease that they know, so
 // they may take that long to notice the restart (RFC 8881 section 8.4.2.1).
 //
 // It must run before any client can learn the new lease, and before NLM adds its hosts to the grace
 // period, since those have no lease.
-func (s *Server) recordLease() error {
-	if s.periods.grace < s.periods.lease {
-		s.log.Warnf("the grace period of %v is shorter than the lease of %v, so an idle client may notice a restart too late to reclaim its locks",
-			s.periods.grace, s.periods.lease)
-	}
-	if s.state == nil {
+func (v *service) recordLease() error {
+	if v.records == nil {
 		return nil
 	}
-	last, err := s.state.Lease()
+	last, err := statedir.Lease(v.records)
 	switch {
-	case err != nil, last == s.periods.lease:
-	case last > s.periods.lease && len(s.grace.Awaited()) > 0:
+	case err != nil, last == v.server.periods.lease:
+	case last > v.server.periods.lease && len(v.grace.Awaited()) > 0:
 		// The longer lease stays on record for now, in case this run ends within its grace period.
-		s.grace.Extend(last)
-		s.leaseShortened = true
+		v.grace.Extend(last)
+		v.leaseShortened = true
 	default:
-		err = s.state.SetLease(s.periods.lease)
+		err = statedir.SetLease(v.records, v.server.periods.lease)
 	}
 	if err != nil {
-		return &ConfigError{"StateDir", fmt.Errorf("the record of the lease: %w", err)}
+		return fmt.Errorf("the record of the lease: %w", err)
 	}
 	return nil
 }
 
 // startGrace starts the grace period, and returns the function that waits for its end or ctx's.
-func (s *Server) startGrace(ctx context.Context) (await func()) {
-	s.grace.Start()
-	awaited := s.grace.Awaited()
+func (v *service) startGrace(ctx context.Context) (await func()) {
+	v.grace.Start()
+	awaited := v.grace.Awaited()
 	if len(awaited) == 0 {
 		return func() {}
 	}
-	s.log.WithFields(nameClients("awaited", awaited)).WithField("at_most", s.grace.Left().Round(time.Second).String()).
+	v.log.WithFields(nameClients("awaited", awaited)).WithField("at_most", v.grace.Left().Round(time.Second).String()).
 		Info("grace period: waiting for clients to reclaim their state")
 	return func() {
 		select {
-		case <-s.grace.Done():
+		case <-v.grace.Done():
 		case <-ctx.Done():
 			return
 		}
-		if s.leaseShortened {
-			if err := s.state.SetLease(s.periods.lease); err != nil {
-				s.log.WithError(err).Warn("cannot record the shorter lease, so the next grace period may be longer than it need be")
+		if v.leaseShortened {
+			if err := statedir.SetLease(v.records, v.server.periods.lease); err != nil {
+				v.log.WithError(err).Warn("cannot record the shorter lease, so the next grace period may be longer than it need be")
 			}
 		}
-		if missed := s.grace.Missed(); len(missed) > 0 {
-			s.log.WithFields(nameClients("missed", missed)).Warn("grace period over; some clients did not finish reclaiming")
+		if missed := v.grace.Missed(); len(missed) > 0 {
+			v.log.WithFields(nameClients("missed", missed)).Warn("grace period over; some clients did not finish reclaiming")
 		} else {
-			s.log.Info("grace period over")
+			v.log.Info("grace period over")
 		}
 	}
 }
@@ -95,7 +99,7 @@ func nameClients(field string, names []string) logrus.Fields {
 	return logrus.Fields{"clients": len(names), field: fmt.Sprintf("%q", names[:min(len(names), maxNamesLogged)])}
 }
 
-// GraceStatus describes the grace period.
+// GraceStatus describes the grace period. In a cluster it covers the addresses that this member serves.
 type GraceStatus struct {
 	Active bool
 	// Left is the longest that it can still last, unless clients are then in the middle of reclaiming.
@@ -105,18 +109,21 @@ type GraceStatus struct {
 	Awaited []string
 }
 
-func (s *Server) graceStatus() GraceStatus {
-	awaited := s.grace.Awaited()
-	if len(awaited) == 0 {
-		return GraceStatus{}
+func (s *Server) graceStatus() (status GraceStatus) {
+	for _, v := range s.services() {
+		if awaited := v.grace.Awaited(); len(awaited) > 0 {
+			status = GraceStatus{Active: true, Left: max(status.Left, v.grace.Left()), Awaited: append(status.Awaited, awaited...)}
+		}
 	}
-	return GraceStatus{Active: true, Left: s.grace.Left(), Awaited: awaited}
+	return status
 }
 
 // EndGrace ends the grace period now, if there is one. It returns the clients that were still
 // awaited, as in GraceStatus. They lose what they have not reclaimed.
 func (s *Server) EndGrace() (missed []string) {
-	missed = s.grace.End()
+	for _, v := range s.services() {
+		missed = append(missed, v.grace.End()...)
+	}
 	if len(missed) > 0 {
 		s.log.Info("ended the grace period on request")
 	}

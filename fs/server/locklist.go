@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/clients"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/lock"
 )
 
@@ -57,7 +58,12 @@ type Lock struct {
 // Locks returns the opens and locks of all clients, in the order of their files. It waits for
 // storage only to find paths, and for no more than two seconds.
 func (s *Server) Locks(ctx context.Context) []Lock {
-	ranges, shares, opens := s.locks.List(), s.shares(), s.nfs4.Clients().Opens()
+	ranges, shares := s.locks.List(), s.shares()
+	var opens []clients.OpenInfo
+	var delegations []clients.DelegationInfo
+	for _, v := range s.services() {
+		opens, delegations = append(opens, v.nfs4.Clients().Opens()...), append(delegations, v.nfs4.Clients().ListDelegations()...)
+	}
 	_, holders := s.clientsWith(ranges, shares)
 	var all []Lock
 	var files []lock.File
@@ -70,7 +76,7 @@ func (s *Server) Locks(ctx context.Context) []Lock {
 	for _, open := range opens {
 		add(clientKey{false, open.ClientID}, open.File, Lock{Type: TypeOpen, Access: Mode(open.Access), Deny: Mode(open.Deny)})
 	}
-	for _, d := range s.nfs4.Clients().ListDelegations() {
+	for _, d := range delegations {
 		l := Lock{Type: TypeDelegation, Access: ModeRead, Recalled: d.Recalled}
 		if d.Write {
 			l.Access = ModeWrite

@@ -27,8 +27,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/exports/reconcile"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/mount3"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs3"
-	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4"
-	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nlm"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pnfs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/lock"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/statedir"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/support/budget"
@@ -74,15 +73,14 @@ type Server struct {
 	table      *export.Table
 	exports    *reconcile.Reconciler
 	locks      *lock.Table
-	grace      *lock.Grace
 	periods    periods
 	paths      paths.Finder
 	port111    port111.Listing
 	state      *statedir.Dir // nil if there is none
-	nfs4       *nfs4.Server
-	nlm        *nlm.Server // nil if clients could not find it
-	// leaseShortened says that the state directory still has the last run's lease, which was longer.
-	leaseShortened bool
+	// A server has either a single service, or else is a member of a cluster.
+	single        *service
+	member        *member
+	noDelegations bool
 	// cleanups close what the server has opened, apart from its listeners. The last runs first.
 	cleanups      []func() error
 	tcpListeners  []net.Listener
@@ -108,7 +106,7 @@ func listen(config Config, tcpListener net.Listener) (*Server, error) {
 		return nil, err
 	}
 	hosts := []string{config.Host}
-	if config.Host == "" && !config.WillReload && onlyLoopback(specs) {
+	if config.Host == "" && !config.WillReload && config.Cluster == nil && onlyLoopback(specs) {
 		hosts = []string{loopback4, loopback6}
 	}
 	if len(config.Providers) == 0 {
@@ -130,6 +128,13 @@ func listen(config Config, tcpListener net.Listener) (*Server, error) {
 	if _, err := config.IO.MarshalText(); err != nil {
 		return nil, &ConfigError{"IO", err}
 	}
+	if config.Cluster != nil {
+		if config.Host != "" {
+			return nil, &ConfigError{"Host", errors.New("a member of a cluster listens on every address, since its addresses change; leave that setting out")}
+		}
+		s.member = &member{Server: s, cluster: config.Cluster, grants: pnfs.Grants{Cluster: config.Cluster}}
+	}
+	s.noDelegations = config.NoDelegations
 	s.closing, s.close = context.WithCancel(context.Background())
 
 	err = s.openExports(specs, config.StateDir, config.IO)
@@ -141,16 +146,17 @@ func listen(config Config, tcpListener net.Listener) (*Server, error) {
 	if err == nil {
 		s.conns = conns.NewTracker(limits.Connections, limits.ClientConnections, s.table.Admits, s.log)
 		s.openLocks()
-		err = s.openNFS4(config.NoDelegations)
-	}
-	if err == nil {
+		s.periods.warn(s.log)
 		err = s.listenRDMA(hosts, config.RDMAPort, config.Providers)
 	}
 	if err == nil && tcpListener == nil {
 		err = s.listenTCP(hosts, config.TCPPort)
 	}
 	if err == nil {
-		err = s.openNLM(config)
+		s.openPort111(config)
+	}
+	if err == nil && s.member == nil {
+		err = s.openSingleService()
 	}
 	if err != nil {
 		s.Close()
@@ -188,18 +194,22 @@ func (s *Server) Admits(client netip.Addr) bool { return s.table.Admits(client) 
 // return their delegations, gives the calls that are running ten seconds to reply, disconnects, and
 // releases the server. After an orderly stop it returns nil. It does not wait longer
 // for storage that hangs: see [ErrExportsBusy]. A server can be served only once.
+//
+// A member of a cluster first leaves its addresses to the others, to which its clients send their calls again.
 func (s *Server) Serve(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.released {
 		return fmt.Errorf("serve: %w", net.ErrClosed)
 	}
-	programs := []rpc.Program{nfs3.Program(s.table, s.log), s.nfs4.Program(), mount3.Program(s.table, s.log)}
-	programs = append(programs, nfs3.ACLProgram(s.table, s.log))
-	if s.nlm != nil {
-		programs = append(programs, s.nlm.Programs()...)
+	var perService []rpc.Program
+	shared := []rpc.Program{nfs3.Program(s.table, s.log), mount3.Program(s.table, s.log), nfs3.ACLProgram(s.table, s.log)}
+	if s.member != nil {
+		shared, perService = s.member.programs(shared)
+	} else {
+		perService = s.single.programs()
 	}
-	dispatcher := rpc.NewDispatcher(s.log, programs...)
+	dispatcher := rpc.NewDispatcher(s.log, slices.Concat(shared[:1], perService[:1], shared[1:], perService[1:])...)
 	if s.measure {
 		dispatcher.Measure()
 	}
@@ -210,18 +220,19 @@ func (s *Server) Serve(ctx context.Context) error {
 
 	var running sync.WaitGroup
 	ended := make(chan error, len(s.rdmaListeners)+len(s.tcpListeners))
-	shutdowns := []func(context.Context) error{s.serveLocks(&running)}
+	shutdowns := []func(context.Context) error{s.servePort111(&running, perService[1:])}
+	stopServices := s.startServices()
 	refusals := lograte.New(s.log)
 	for _, l := range s.rdmaListeners {
 		overRDMA := svcrdma.NewServer(svcrdma.Config{
-			Dispatcher: dispatcher, Pool: s.pool, Log: s.log, Roster: l.roster,
+			Dispatcher: dispatcher, Pool: s.pool, Log: s.log, Roster: s.roster(l.roster),
 			StallTimeout: s.limits.StallTimeout, InlineSize: s.inlineSize, LimitWarnings: refusals.Next,
 		})
 		shutdowns = append(shutdowns, overRDMA.Shutdown)
 		running.Go(func() { ended <- overRDMA.Serve(l) })
 	}
 	overTCP := tcp.NewServer(tcp.Config{
-		Dispatcher: dispatcher, Pool: s.pool, Log: s.log, Roster: s.conns.Transport(""), StallTimeout: s.limits.StallTimeout, TLS: s.tls,
+		Dispatcher: dispatcher, Pool: s.pool, Log: s.log, Roster: s.roster(s.conns.Transport("")), StallTimeout: s.limits.StallTimeout, TLS: s.tls,
 	})
 	shutdowns = append(shutdowns, overTCP.Shutdown)
 	for _, l := range s.tcpListeners {
@@ -234,10 +245,7 @@ func (s *Server) Serve(ctx context.Context) error {
 	case failure = <-ended:
 	}
 
-	recalling, stopRecalling := context.WithTimeout(context.WithoutCancel(ctx), recallTime)
-	s.nfs4.Clients().RecallAll(recalling)
-	stopRecalling()
-
+	stopServices()
 	s.stopDeadline = time.Now().Add(shutdownTimeout)
 	stopping, cancel := context.WithDeadline(context.WithoutCancel(ctx), s.stopDeadline)
 	defer cancel()
@@ -261,6 +269,25 @@ func (s *Server) Serve(ctx context.Context) error {
 		s.log.Warn("stopped waiting for calls that are still running")
 	}
 	return errors.Join(failure, s.release())
+}
+
+// startServices returns the function that begins an orderly stop, while the transports are still running.
+func (s *Server) startServices() (stop func()) {
+	if s.member == nil {
+		s.single.start()
+		return func() {
+			ctx, cancel := context.WithTimeout(context.Background(), recallTime)
+			defer cancel()
+			s.single.nfs4.Clients().RecallAll(ctx)
+		}
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var left sync.WaitGroup
+	left.Go(func() { s.member.cluster.Run(ctx, s.member) })
+	return func() {
+		cancel()
+		left.Wait()
+	}
 }
 
 // Close releases a server that has not been served. Otherwise it stops Serve and

@@ -32,6 +32,10 @@ type Status struct {
 	// LapsedClients counts those of the NFSv4Clients that keep their state only by courtesy.
 	LapsedClients int64
 	Delegations   DelegationStatus
+	// Layouts counts those that pNFS clients hold, and LayoutRecalls those that have been recalled at the addresses which
+	// the server has now.
+	Layouts       int64
+	LayoutRecalls uint64
 }
 
 // DelegationStatus counts the delegations that clients hold, and what has happened since the start.
@@ -73,9 +77,18 @@ type Connection struct {
 func (s *Server) Status() Status {
 	status := Status{Transports: s.transports(), PayloadLimit: s.limits.PayloadMemory, PayloadInUse: s.pool.Leased()}
 	status.DescriptorsClaimed, status.DescriptorsCached, status.DescriptorLimit = fdbudget.Process().Usage()
-	clients, opens := s.nfs4.Clients().Count()
-	status.NFSv4Clients, status.Opens, status.Grace = int64(clients), int64(opens), s.graceStatus()
-	status.LapsedClients, status.Delegations = int64(s.nfs4.Clients().CountLapsed()), DelegationStatus(s.nfs4.Clients().CountDelegations())
+	for _, v := range s.services() {
+		registry := v.nfs4.Clients()
+		clients, opens := registry.Count()
+		layouts, recalled := registry.CountLayouts()
+		status.NFSv4Clients += int64(clients)
+		status.Opens += int64(opens)
+		status.LapsedClients += int64(registry.CountLapsed())
+		status.Layouts += layouts
+		status.LayoutRecalls += recalled
+		status.Delegations = DelegationStatus(registry.CountDelegations()) // Only a single server has any.
+	}
+	status.Grace = s.graceStatus()
 	status.Locks, status.Waits = s.locks.Count()
 	if dispatcher := s.dispatcher.Load(); dispatcher != nil {
 		status.Procedures = dispatcher.Measurements()

@@ -61,6 +61,7 @@ func (g *Group) Serve(listener io.Closer, acceptOne func() error) error {
 func (g *Group) Join(c Member, peer *rpc.Peer) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	peer.Conn = c
 	if g.stopping || g.Roster != nil && !g.Roster.Join(peer) {
 		return false
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/cli"
+	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/monitor"
 	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/providers"
 	"github.com/nfsrdmad/nfsrdmad/conf"
 	"github.com/nfsrdmad/nfsrdmad/rw/qp/roce"
@@ -28,7 +29,7 @@ func NewCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [URL]",
 		Short: "Find out why serving or mounting fails, and how to fix it",
-		Long: "Check this host's RDMA libraries, devices, kernel modules, memlock limit and ports.\n" +
+		Long: "Check this host's RDMA libraries, devices, kernel modules, memlock limit and ports, and the cluster of a server that runs here.\n" +
 			"With a URL, also try that server: the connection, MOUNT, a NULL call and a chunked READ.\n" +
 			"Run it with no URL on a server, and with one on a client. It changes no setting.\n" + cli.SecurityHelp,
 		Example: "  nfsrdmad doctor\n  nfsrdmad doctor nfs://192.0.2.1/srv/data",
@@ -81,6 +82,11 @@ func (f *doctorFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	for _, finding := range facts.Examine(f.role) {
 		report(finding)
+	}
+	for _, member := range monitor.Clusters(ctx) {
+		for _, finding := range examineCluster(member) {
+			report(finding)
+		}
 	}
 	if remote != nil {
 		provider, err := providers.ForClient(f.provider)

@@ -155,6 +155,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	collectListeners(c.Server, out)
 	c.collectRoCE(out)
 	c.collectKerberos(out)
+	c.collectCluster(status, out)
 	collectPorts(os.DirFS("/sys"), out)
 }
 

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/cli"
+	"github.com/nfsrdmad/nfsrdmad/fs/cluster"
 	"github.com/nfsrdmad/nfsrdmad/fs/server"
 	"github.com/nfsrdmad/nfsrdmad/rpc/gss"
 	"github.com/nfsrdmad/nfsrdmad/rw/qp/roce"
@@ -40,6 +41,8 @@ type Daemon struct {
 	RoCE *roce.Provider
 	// Kerberos is nil unless the server has a keytab.
 	Kerberos *gss.Acceptor
+	// Cluster is nil unless the server is a member of one.
+	Cluster *cluster.Member
 	// Reload does what SIGHUP does, and returns the warnings that it logged. It stops waiting when
 	// ctx ends.
 	Reload func(ctx context.Context) (warnings []string, err error)
@@ -52,6 +55,8 @@ type request struct {
 	Command string `json:"command"`
 	// Client is the argument of evict. It is bytes since a client's name need not be UTF-8.
 	Client []byte `json:"client,omitzero"`
+	// Node is the argument of drain and resume.
+	Node string `json:"node,omitzero"`
 }
 
 type response[T any] struct {
@@ -70,6 +75,9 @@ var handlers = map[string]handler{
 	"stats":     {run: (*Daemon).stats},
 	"grace":     {run: (*Daemon).grace},
 	"end-grace": {run: (*Daemon).endGrace},
+	"cluster":   {run: (*Daemon).cluster},
+	"drain":     {run: (*Daemon).setDrained, changes: true},
+	"resume":    {run: (*Daemon).setDrained, changes: true},
 	"evict":     {run: (*Daemon).evict, changes: true},
 	"reload":    {run: (*Daemon).reload, changes: true},
 }
@@ -160,7 +168,7 @@ func (s *socket) run(ctx context.Context, asked request) (any, error) {
 		case s.changes <- struct{}{}:
 			defer func() { <-s.changes }()
 		default:
-			return nil, fmt.Errorf("%d earlier reloads or evictions have yet to finish; see whether storage hangs", maxChanges)
+			return nil, fmt.Errorf("%d earlier reloads, evictions or drains have yet to finish; see whether storage hangs", maxChanges)
 		}
 	}
 	return h.run(s.Daemon, ctx, asked)

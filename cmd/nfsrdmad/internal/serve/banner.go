@@ -31,6 +31,7 @@ type banner struct {
 	stateDir string
 	rpcbind  server.Rpcbind
 	security securityFlags
+	cluster  string
 	// address is where the clients find the server.
 	address netip.Addr
 	// paths are those of the exports that are shown, and notShown counts the others.
@@ -133,6 +134,9 @@ func (b *banner) String() string {
 	row("RDMA", cli.List(b.rdma))
 	row("TCP", b.tcp.String()+" (NFS and MOUNT)")
 	b.security.describe(row)
+	if b.cluster != "" {
+		row("Cluster", b.cluster)
+	}
 	if allowed := cli.List(b.clients); allowed != "" {
 		if b.onlyLoopback() {
 			allowed += " (this host only; --allow admits others)"

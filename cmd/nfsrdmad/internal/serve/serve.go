@@ -27,7 +27,6 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/gonfs"
 	"github.com/nfsrdmad/nfsrdmad/fs/local"
 	"github.com/nfsrdmad/nfsrdmad/fs/server"
-	"github.com/nfsrdmad/nfsrdmad/rpc/gss"
 	"github.com/nfsrdmad/nfsrdmad/rw/qp/roce"
 )
 
@@ -49,6 +48,7 @@ type serveFlags struct {
 	fault               faultFlags
 	capture             captureFlags
 	security            securityFlags
+	cluster             clusterFlags
 
 	noDelegations bool
 }
@@ -84,6 +84,7 @@ func NewCommand(version string) *cobra.Command {
 	flags.IntVar(&f.tcpPort, "tcp-port", cli.TCPPort, "`PORT` for NFS and MOUNT over TCP; 0 picks a free one")
 	flags.BoolVar(&f.noRpcbind, "no-rpcbind", false, "leave rpcbind and port 111 alone, as a port of 0 also does; NFSv3 then has no locks")
 	flags.StringVar(&f.stateDir, "state-dir", "", "`DIR` for what lets mounts survive a restart (default /var/lib/nfsrdmad for root, else ~/.local/state/nfsrdmad)")
+	f.cluster.add(flags)
 	f.operation.add(flags)
 	f.capture.add(flags)
 	f.fault.add(flags)
@@ -148,6 +149,9 @@ func (f *serveFlags) run(cmd *cobra.Command, dirs []string) (err error) {
 		return err
 	}
 	f.operation.apply(&config)
+	if err := f.cluster.apply(cmd.Flags(), &config, f.operation.version); err != nil {
+		return err
+	}
 	addSpareProcs()
 	s, err := server.Listen(config)
 	if err != nil {
@@ -159,9 +163,13 @@ func (f *serveFlags) run(cmd *cobra.Command, dirs []string) (err error) {
 		return err
 	}
 	banner.addSecurity(&f.security)
+	f.cluster.describe(banner)
 	defer f.answerPortMapper(choice, banner, s.Admits)()
 	requests := newReloadRequests(log)
-	stopWatching, err := f.operation.watch(s, choice, f.security.acceptor, requests, out)
+	stopWatching, err := f.operation.watch(&monitor.Daemon{
+		Server: s, RoCE: choice.RoCE, Kerberos: f.security.acceptor, Cluster: f.cluster.member, Version: f.operation.version,
+		Reload: requests.ask, LastReloadFailed: requests.lastFailed.Load, LogLinesLost: out.stderr.Dropped,
+	}, out)
 	if err != nil {
 		return err
 	}
@@ -263,7 +271,7 @@ func nameServeFlag(err error) error {
 		"RDMAPort": "--rdma-port", "TCPPort": "--tcp-port", "StateDir": "--state-dir",
 		"Connections": "--max-connections", "ClientConnections": "--max-client-connections",
 		"PayloadMemory": "--payload-memory", "OpenFiles": "--max-open-files", "StallTimeout": "--stall-timeout",
-		"LeaseTime": "--lease-time", "GraceTime": "--grace-time",
+		"LeaseTime": "--lease-time", "GraceTime": "--grace-time", "Cluster": "--cluster",
 	}
 	if bad, ok := errors.AsType[*server.ConfigError](err); ok && flags[bad.Field] != "" {
 		return fmt.Errorf("%w (%s)", err, flags[bad.Field])
@@ -299,11 +307,7 @@ func (f *operationFlags) apply(config *server.Config) {
 }
 
 // watch starts to answer the commands, such as status, and, if asked, scrapes of the metrics.
-func (f *operationFlags) watch(s *server.Server, choice *providers.Choice, kerberos *gss.Acceptor, reloads *reloadRequests, out *output) (stop func(), err error) {
-	daemon := &monitor.Daemon{
-		Server: s, RoCE: choice.RoCE, Kerberos: kerberos, Version: f.version,
-		Reload: reloads.ask, LastReloadFailed: reloads.lastFailed.Load, LogLinesLost: out.stderr.Dropped,
-	}
+func (f *operationFlags) watch(daemon *monitor.Daemon, out *output) (stop func(), err error) {
 	stopStatus, err := daemon.ServeCommands()
 	if err != nil || f.metrics == "" {
 		return stopStatus, err

@@ -1,6 +1,8 @@
 package export
 
 import (
+	"slices"
+
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/exports/handle"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/exports/hostnames"
 )
@@ -23,19 +25,30 @@ type Layout struct {
 }
 
 // OnChange calls follow with the exports, now and after each replacement.
-func (t *Table) OnChange(follow func([]*Export)) {
+func (t *Table) OnChange(follow func([]*Export)) (cancel func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.onChange = append(t.onChange, follow)
 	follow(t.All())
+	return register(t, &t.onChange, follow)
 }
 
 // OnRetire registers forget, which is called for each removed export once no call is in it.
 // The backend is still open then, and must not be used after forget returns.
-func (t *Table) OnRetire(forget func(*Export)) {
+func (t *Table) OnRetire(forget func(*Export)) (cancel func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.onRetire = append(t.onRetire, forget)
+	return register(t, &t.onRetire, forget)
+}
+
+// register adds a function to one of the table's lists. The caller holds t.mu. A retirement that has begun keeps the
+// list that it started with, so cancel makes a new one.
+func register[F any](t *Table, list *[]*F, f F) (cancel func()) {
+	*list = append(*list, &f)
+	return func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		*list = slices.DeleteFunc(slices.Clone(*list), func(other *F) bool { return other == &f })
+	}
 }
 
 // Close retires every export as Replace would, but calls none of the functions given to
@@ -59,7 +72,7 @@ func (t *Table) Replace(l Layout, retired func(*Export)) {
 	next := newView(l)
 	previous := t.view.Swap(next)
 	for _, follow := range t.onChange {
-		follow(l.Exports)
+		(*follow)(l.Exports)
 	}
 	onRetire := t.onRetire
 	for _, e := range previous.exports {
@@ -70,7 +83,7 @@ func (t *Table) Replace(l Layout, retired func(*Export)) {
 		e.users.await(func() {
 			e.Filesystem.Background(func() {
 				for _, forget := range onRetire {
-					forget(e)
+					(*forget)(e)
 				}
 				retired(e)
 			})

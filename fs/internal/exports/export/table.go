@@ -29,8 +29,8 @@ type Table struct {
 
 	// mu orders replacements, and guards the rest.
 	mu       sync.Mutex
-	onChange []func([]*Export)
-	onRetire []func(*Export)
+	onChange []*func([]*Export)
+	onRetire []*func(*Export)
 }
 
 // A view is a snapshot of the table between two replacements. It does not change.

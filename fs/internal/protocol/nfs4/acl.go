@@ -17,7 +17,7 @@ func (c *compound) hasACLs() bool { return c.current.Export != nil && c.vfs.HasA
 
 // supported returns the attributes of the current filesystem.
 func (c *compound) supported() wire4.Bitmap {
-	return attr.Supported(c.args.Minor, attr.Features{ACLs: c.hasACLs(), BirthTimes: c.birthTimes() != nil})
+	return attr.Supported(c.args.Minor, attr.Features{ACLs: c.hasACLs(), BirthTimes: c.birthTimes() != nil, Layouts: c.hasLayouts()})
 }
 
 // wantsWriteOnly reports whether want has an attribute that can only be set. An attribute that the

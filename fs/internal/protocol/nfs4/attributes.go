@@ -37,6 +37,7 @@ func (c *compound) describeFilesystem(want wire4.Bitmap) wire4.Status {
 	}
 	c.file.FSID, c.file.Info = e.FSID(), &e.Info
 	c.file.Xattrs = want.Has(wire4.AttrXattrSupport) && c.xattrs() != nil
+	c.file.Has.Layouts, c.file.NoDenials = c.hasLayouts(), c.server.member != nil
 	c.file.Has.ACLs = !want.And(dependOnACLs).Empty() && c.hasACLs()
 	c.file.Has.BirthTimes = (want.Has(wire4.AttrTimeCreate) || want.Has(wire4.AttrSupportedAttrs)) && c.birthTimes() != nil
 	if want.Has(wire4.AttrChangeAttrType) {

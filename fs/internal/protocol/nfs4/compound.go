@@ -9,6 +9,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/args"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/attr"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/clients"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pnfs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pseudo"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/vfs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire/wire4"
@@ -49,6 +50,8 @@ type compound struct {
 	entry  fs.Entry
 	file   attr.File
 	birth  fs.Time
+	// grant is set during a READ or WRITE with another member's stateid.
+	grant *pnfs.Grant
 	// errno is the backend's last failure, for the log.
 	errno fs.Errno
 }
@@ -137,12 +140,12 @@ func (c *compound) run(op *args.Op) wire4.Status {
 		status = operations[op.Code].run(c, op)
 	}
 	// SEQUENCE checks its own size, before it takes a slot.
-	if (status == wire4.OK || status == wire4.ErrDenied) && c.index > 0 && c.room() < 0 {
+	if (status == wire4.OK || failureHasBody(op.Code, status)) && c.index > 0 && c.room() < 0 {
 		status = c.tooBig
 	}
-	switch status {
-	case wire4.OK:
-	case wire4.ErrDenied: // the only failure whose result has a body
+	switch {
+	case status == wire4.OK:
+	case failureHasBody(op.Code, status):
 		c.reply.SetUint32(start+4, uint32(status))
 	default:
 		c.reply.Truncate(start)
@@ -151,6 +154,10 @@ func (c *compound) run(op *args.Op) wire4.Status {
 		c.logFailure(op.Code, status)
 	}
 	return status
+}
+
+func failureHasBody(code nfs4op.Op, status wire4.Status) bool {
+	return status == wire4.ErrDenied || status == wire4.ErrTooSmall && code == nfs4op.GetDeviceInfo
 }
 
 // prepare checks that an operation may run at this place in the COMPOUND (RFC 8881 section 18.46.3)

@@ -67,7 +67,8 @@ func (c *compound) copy(op *args.Op) wire4.Status {
 		n, errno = c.vfs.Copy(c.saved.ID, c.current.ID, op.Offset, op.ToOffset, min(length, maxCopy))
 	}
 	var id wire4.StateID
-	inBackground := errno == 0 && 0 < n && n < length && !op.Synchronous
+	// In a cluster, a copy that outlived its call could still be writing after the client had moved to another member.
+	inBackground := errno == 0 && 0 < n && n < length && !op.Synchronous && c.server.member == nil
 	if inBackground {
 		id, inBackground = c.copyTheRest(op, n, length, verifier)
 	}

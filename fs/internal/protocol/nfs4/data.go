@@ -36,9 +36,10 @@ func readRange(op *args.Op) (offset uint64, count int) {
 }
 
 func (c *compound) read(op *args.Op) wire4.Status {
-	if status := c.checkIO(&c.current, op.StateID, wire4.ShareRead); status != wire4.OK {
+	if status := c.beginIO(op.StateID, wire4.ShareRead); status != wire4.OK {
 		return status
 	}
+	defer c.endIO()
 	offset, wanted := readRange(op)
 	n, eof, status := c.readData(offset, wanted, readHeaderSize, true)
 	if status == wire4.OK {
@@ -82,9 +83,10 @@ func (c *compound) readData(offset uint64, wanted, header int, isPayload bool) (
 
 func (c *compound) write(op *args.Op) wire4.Status {
 	data := op.Data[:min(len(op.Data), rpc.MaxPayload)]
-	if status := c.checkIO(&c.current, op.StateID, wire4.ShareWrite); status != wire4.OK {
+	if status := c.beginIO(op.StateID, wire4.ShareWrite); status != wire4.OK {
 		return status
 	}
+	defer c.endIO()
 	n, verifier, errno := c.vfs.Write(c.current.ID, op.Offset, data, fs.Stability(op.Kind), &c.change)
 	c.reply.Uint32(uint32(n))
 	c.reply.Uint32(op.Kind)

@@ -76,7 +76,7 @@ func (f *fixture) start() {
 	var err error
 	log, f.logs = logtest.NewNullLogger()
 	f.table, f.locks, f.grace = export.NewTable(handle.Key{}, f.exports), lock.NewTable(lock.Limits{}), lock.NewGrace(Lease)
-	f.server, err = New(Config{Table: f.table, State: f.dir, Locks: f.locks, Grace: f.grace, Limits: f.limits, Log: log})
+	f.server, err = New(Config{Table: f.table, State: f.dir.Store(), Locks: f.locks, Grace: f.grace, Limits: f.limits, Log: log})
 	must(f.t, err)
 	f.server.clients.ShortOfDescriptors = f.short.Load
 	f.dispatcher = rpc.NewDispatcher(log, f.server.Program())

@@ -89,6 +89,8 @@ func (o *openCall) checkArgs() wire4.Status {
 		return wire4.ErrInval
 	case op.Claim == wire4.ClaimDelegatePrev || op.Claim == wire4.ClaimDelegatePrevFH:
 		return wire4.ErrNotSupp
+	case o.Deny != wire4.ShareNone && o.server.member != nil:
+		return wire4.ErrNotSupp // The other members would not know of it.
 	case op.Set.Refusal != wire4.OK:
 		return op.Set.Refusal
 	case op.Create && op.Kind == wire4.CreateExclusive41 && !op.Set.Mask.Without(attr.Exclusive).Empty():
@@ -296,12 +298,14 @@ func (o *openCall) holdAndOpen() (wire4.StateID, wire4.Status) {
 func (c *compound) openDowngrade(op *args.Op) wire4.Status {
 	access := c.shareAccess(op)
 	id, status := c.server.clients.OpenDowngrade(c.client, c.current.File, c.current.resolve(op.StateID), access, wire4.Share(op.Deny))
+	c.fenceDataServers()
 	c.returnStateID(id)
 	return status
 }
 
 func (c *compound) close(op *args.Op) wire4.Status {
 	status := c.server.clients.CloseFile(c.client, c.current.File, c.current.resolve(op.StateID))
+	c.fenceDataServers()
 	c.returnStateID(wire4.InvalidStateID)
 	return status
 }

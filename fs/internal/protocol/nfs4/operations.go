@@ -60,7 +60,7 @@ func init() {
 	const onFile, toFile = needsFile, needsFile | writes
 	operations = [len(decoders)]operation{
 		nfs4op.Sequence:          {args.Sequence, (*compound).sequence, 0, sequenceSize},
-		nfs4op.ExchangeID:        {args.ExchangeID, (*compound).exchangeID, sessionless | changesState, 128 + 2*bitmapSize},
+		nfs4op.ExchangeID:        {args.ExchangeID, (*compound).exchangeID, sessionless | changesState, 128 + 2*bitmapSize + maxMemberName},
 		nfs4op.CreateSession:     {args.CreateSession, (*compound).createSession, sessionless | changesState, 80},
 		nfs4op.BindConnToSession: {args.BindConnToSession, (*compound).bindConnToSession, sessionless, 24},
 		nfs4op.DestroySession:    {args.DestroySession, (*compound).destroySession, sessionless | changesState, 0},
@@ -106,6 +106,11 @@ func init() {
 		nfs4op.TestStateID:   {args.TestStateID, (*compound).testStateID, 0, 4},
 		nfs4op.FreeStateID:   {args.StateID, (*compound).freeStateID, changesState, 0},
 		nfs4op.DelegReturn:   {args.StateID, (*compound).delegReturn, onFile | changesState, 0},
+
+		nfs4op.LayoutGet:     {args.LayoutGet, (*compound).layoutGet, onFile | changesState, maxLayoutGetSize},
+		nfs4op.LayoutCommit:  {args.LayoutCommit, (*compound).layoutCommit, onFile, 4},
+		nfs4op.LayoutReturn:  {args.LayoutReturn, (*compound).layoutReturn, changesState, 4 + stateIDSize},
+		nfs4op.GetDeviceInfo: {args.GetDeviceInfo, (*compound).getDeviceInfo, sizedByCount, 2*4 + bitmapSize},
 
 		nfs4op.ReadPlus:      {args.Read, (*compound).readPlus, onFile | sizedByCount | hasPayload, readPlusHeaderSize + holeSize + dataHeaderSize},
 		nfs4op.IOAdvise:      {args.IOAdvise, (*compound).ioAdvise, onFile, bitmapSize},

@@ -27,9 +27,11 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/exports/export"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/exports/handle"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/clients"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pnfs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pseudo"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/records"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/lock"
@@ -48,10 +50,11 @@ const Lease = 90 * time.Second
 // Config is what a server works with.
 type Config struct {
 	Table *export.Table
-	// State keeps the client records, and gives the server its identity. If it is nil,
-	// each run is a new server.
-	State *statedir.Dir
-	Locks *lock.Table
+	// State keeps the client records. If it is nil, each run is a new server.
+	State statedir.Store
+	// Member is nil outside a cluster.
+	Member *Member
+	Locks  *lock.Table
 	// Grace has yet to be started.
 	Grace  *lock.Grace
 	Limits clients.Limits
@@ -59,6 +62,19 @@ type Config struct {
 	// Lease is in whole seconds. 0 means the default.
 	Lease         time.Duration
 	NoDelegations bool
+}
+
+// maxMemberName bounds Member.Name.
+const maxMemberName = 80
+
+// A Member is what a server has as part of a cluster, where it answers at one address.
+type Member struct {
+	// Name is that address. It is in the server owner, which is thus the same wherever the address moves, and differs from
+	// all others. The server scope is that of the whole cluster.
+	Name    string
+	Tag     pnfs.Tag
+	Cluster pnfs.Cluster
+	Grants  *pnfs.Grants
 }
 
 // A Server answers COMPOUNDs.
@@ -72,7 +88,12 @@ type Server struct {
 	// renewals is the queue of a SEQUENCE that comes alone. The other calls that name no
 	// file may wait for the state directory, which must not make leases run out.
 	renewals rpc.Queue
-	// identity is both the server owner and the server scope.
+	member   *Member
+	devices  pnfs.Devices
+	// unfollow ends the registrations with the table.
+	unfollow [2]func()
+
+	// identity is the server scope and, outside a cluster, the server owner too.
 	identity string
 	seed     maphash.Seed
 }
@@ -83,17 +104,23 @@ func New(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	key, member := config.Table.Key(), cmp.Or(config.Member, new(Member))
+	if config.State == nil {
+		key = handle.NewKey()
+	}
 	s := &Server{
+		member: config.Member, devices: pnfs.Devices{Cluster: member.Cluster},
 		table: config.Table, failures: lograte.New(config.Log), oldClients: lograte.New(config.Log),
 		clients: clients.New(clients.Config{
 			Locks: config.Locks, Grace: config.Grace, Records: store, Lease: cmp.Or(config.Lease, Lease), Limits: config.Limits, Log: config.Log,
-			Delegations: &config.Table.Delegations, NoDelegations: config.NoDelegations, ShortOfDescriptors: fdbudget.Process().IsShort,
+			Delegations: &config.Table.Delegations, NoDelegations: config.NoDelegations || config.Member != nil,
+			Tag: member.Tag, Cluster: member.Cluster, ShortOfDescriptors: fdbudget.Process().IsShort,
 		}),
-		identity: identityOf(cmp.Or(config.State, &statedir.Dir{Key: handle.NewKey()}).Key),
+		identity: identityOf(key),
 		seed:     maphash.MakeSeed(),
 	}
-	s.table.OnChange(func(exports []*export.Export) { s.tree.Store(pseudo.New(exports)) })
-	s.table.OnRetire(s.clients.ReleaseExport)
+	s.unfollow[0] = s.table.OnChange(func(exports []*export.Export) { s.tree.Store(pseudo.New(exports)) })
+	s.unfollow[1] = s.table.OnRetire(s.clients.ReleaseExport)
 	return s, nil
 }
 
@@ -108,7 +135,29 @@ func identityOf(key handle.Key) string {
 
 // Close lets go of the clients' files and locks. It comes after the last call, and
 // before the lock table, the backends and the state directory are closed.
-func (s *Server) Close() error { return s.clients.Close() }
+func (s *Server) Close() error {
+	for _, cancel := range s.unfollow {
+		defer cancel()
+	}
+	return s.clients.Close()
+}
+
+// Restripe recalls the layouts that no longer match the members of the cluster.
+func (s *Server) Restripe() {
+	if s.devices.Refresh() {
+		s.clients.Restripe()
+	}
+}
+
+// Authorize answers a data server.
+func (s *Server) Authorize(q *pnfs.Query) wire4.Status {
+	e, errno := s.table.ByID(handle.ExportID(q.File.Export))
+	id, ok := fs.MakeID(q.File.ID)
+	if errno != 0 || !ok {
+		return wire4.ErrBadStateID
+	}
+	return s.clients.Authorize(q, lock.File{Export: e, ID: id})
+}
 
 // Clients returns the server's state, for an administrator.
 func (s *Server) Clients() *clients.Registry { return s.clients }

@@ -30,6 +30,10 @@ func (c *compound) exchangeID(op *args.Op) wire4.Status {
 		Implementation: string(op.Name), Protected: op.Kind == wire4.ProtectMachine,
 	}, flags&wire4.ExchangeUpdate != 0)
 	flags = wire4.ExchangeNonPNFS
+	owner := c.server.identity
+	if member := c.server.member; member != nil {
+		flags, owner = wire4.ExchangePNFSMDS|wire4.ExchangePNFSDS, owner+"-"+member.Name
+	}
 	if result.Confirmed {
 		flags |= wire4.ExchangeConfirmed
 	}
@@ -44,7 +48,7 @@ func (c *compound) exchangeID(op *args.Op) wire4.Status {
 		c.reply.Uint32(wire4.ProtectNone)
 	}
 	c.reply.Uint64(0) // one minor ID: any connection may join any session
-	c.reply.String(c.server.identity)
+	c.reply.String(owner)
 	c.reply.String(c.server.identity)
 	c.reply.Uint32(0) // no implementation ID
 	return status

@@ -21,6 +21,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nsm"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/portmap"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/lock"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/statedir"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/testkit/calltest"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/xdr"
@@ -76,7 +77,7 @@ func bubble(t *testing.T, test func(f *fixture, a, b *client)) {
 }
 
 func (f *fixture) start() {
-	monitor, err := nsm.Open(f.stateDir)
+	monitor, err := nsm.Open(statedir.Folder{Path: f.stateDir})
 	if err != nil {
 		f.Fatal(err)
 	}
@@ -144,7 +145,7 @@ func (f *fixture) decode(encoded []byte, into io.ReaderFrom) {
 // onRecord returns the number of clients that a crash at this moment would leave on record.
 func (f *fixture) onRecord() int {
 	synctest.Wait()
-	monitor, err := nsm.Open(f.stateDir)
+	monitor, err := nsm.Open(statedir.Folder{Path: f.stateDir})
 	if err != nil {
 		f.Fatal(err)
 	}

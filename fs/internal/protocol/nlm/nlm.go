@@ -96,14 +96,22 @@ func (s *Server) Start() {
 // Close ends all calls to clients, and waits for no export. Only the hosts that have
 // locks, or a call that hangs, stay on record. It must come before the lock table is closed.
 func (s *Server) Close() {
+	s.Stop()
+	s.tasks.Wait()
+	s.removeIdleHosts(0)
+	for _, h := range s.allHosts() {
+		s.Locks.ReleaseClient(h)
+	}
+}
+
+// Stop is the part of Close that does not wait. It makes the calls that are waiting give up.
+func (s *Server) Stop() {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.cancel()
 	for _, r := range s.reclaimers {
 		r.stop()
 	}
-	s.mu.Unlock()
-	s.tasks.Wait()
-	s.removeIdleHosts(0)
 }
 
 // spawn runs a task, unless the server is closing.

@@ -120,14 +120,19 @@ func (s *Server) housekeeping() {
 			return
 		case <-sweep.C:
 		case <-graceOver:
-			// Others may now lock what these clients did not reclaim, so they lose their records
-			// and cannot reclaim it after another restart.
 			graceOver = nil
-			s.mu.Lock()
-			s.reclaimers = nil
-			s.mu.Unlock()
+			s.EndReclaims()
 		}
 	}
+}
+
+// EndReclaims follows the grace period. Others may now lock what the clients of the last run did not reclaim, so
+// those lose their records and cannot reclaim it after another restart.
+func (s *Server) EndReclaims() {
+	s.mu.Lock()
+	s.reclaimers = nil
+	s.mu.Unlock()
+	s.removeIdleHosts(idleLimit)
 }
 
 // releaseHost ends a host's locks, waits and shares, and does not wait for storage. h.mu is held.

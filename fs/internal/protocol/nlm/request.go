@@ -18,6 +18,8 @@ import (
 // seconds, but the protocol does not ask that of a client.
 const waitLifetime = 24 * time.Hour
 
+const reclaimRetry = 100 * time.Millisecond
+
 // process is the ID of a lock.Owner whose Client is a *host.
 type process uint32
 
@@ -114,7 +116,7 @@ func (r *request) statusOf(err error) status {
 		return granted
 	case errors.Is(err, syscall.ESTALE), errors.Is(err, syscall.EBADF):
 		return staleHandle
-	case errors.Is(err, syscall.EAGAIN):
+	case errors.Is(err, syscall.EAGAIN), err == lock.ErrGrace:
 		return deniedGrace // the only status after which a client asks again by itself
 	case errors.Is(err, syscall.EROFS):
 		return readOnly
@@ -164,7 +166,7 @@ func (r *request) lock() status {
 	if h.restartCount() != restarts {
 		return deniedGrace
 	}
-	result := r.statusOf(s.Locks.Lock(&r.vfs.Caller, r.lockReq))
+	result := r.statusOf(r.take())
 	switch {
 	case result == granted:
 		h.supersedeGrants(r.lockReq)
@@ -177,6 +179,21 @@ func (r *request) lock() status {
 		return deniedGrace
 	}
 	return result
+}
+
+// take waits by itself if a reclaim must be tried again, since Linux gives one up at any failure.
+func (r *request) take() error {
+	s := r.server
+	if !r.reclaim {
+		return s.Locks.Lock(&r.vfs.Caller, r.lockReq)
+	}
+	for {
+		err := s.Locks.Reclaim(&r.vfs.Caller, r.lockReq)
+		if err != lock.ErrGrace || !pause(s.ctx, reclaimRetry) || !s.Grace.Active() {
+			return err
+		}
+		s.noteReclaimActivity(r.route.Client, true)
+	}
 }
 
 func (r *request) wait(h *host) status {

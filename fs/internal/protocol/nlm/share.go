@@ -34,6 +34,9 @@ type sharer struct {
 type shareMode struct{ access, deny uint32 }
 
 func (r *request) share() status {
+	if r.deny != 0 && r.server.Locks.Arbiter != nil {
+		return deniedNoLocks // The other members of a cluster would not know of it.
+	}
 	if result := r.resolveAndCheckAccess(r.access&shareWrite != 0, useIf(r.deny != 0)); result != granted {
 		return result
 	}

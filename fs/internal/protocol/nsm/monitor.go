@@ -13,13 +13,13 @@ import (
 	"math"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/portmap"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/statedir"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/support/budget"
 )
 
@@ -31,7 +31,7 @@ const routesPerHost = 2
 
 // A Monitor is safe for concurrent use.
 type Monitor struct {
-	path     string // empty if there is no state directory
+	store    statedir.Store // nil if nothing outlives the process
 	previous []portmap.Route
 
 	// saveMu is held to change the record. A saved record is replaced and never modified, so a
@@ -42,19 +42,17 @@ type Monitor struct {
 	waiting sync.Map
 }
 
-// Open reads the record in a state directory, and takes a new state number. With an
-// empty dir nothing outlives the process.
-func Open(dir string) (*Monitor, error) {
+// Open reads the record in a store, which may be nil, and takes a new state number.
+func Open(store statedir.Store) (*Monitor, error) {
 	// Clients ignore a notice with the number of the last one that they had from this
 	// host. Starting from the clock keeps a new record from repeating an old one's.
 	r := record{state: int32(time.Now().Unix() % (1 << 30)), routes: make(map[portmap.Route]struct{})}
-	m := new(Monitor)
+	m := &Monitor{store: store}
 	var err error
-	if dir != "" {
-		m.path = filepath.Join(dir, recordFile)
-		var text []byte
-		if text, err = os.ReadFile(m.path); err == nil {
-			r, err = parseRecord(string(text))
+	if store != nil {
+		var text string
+		if text, err = store.Read(recordFile, math.MaxInt64); err == nil {
+			r, err = parseRecord(text)
 		} else if errors.Is(err, os.ErrNotExist) {
 			err = nil
 		}
@@ -66,7 +64,7 @@ func Open(dir string) (*Monitor, error) {
 		err = m.save(r)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the record of NFSv3 lock holders, %s: %w", m.path, err)
+		return nil, fmt.Errorf("the record of NFSv3 lock holders, %s: %w", store.Locate(recordFile), err)
 	}
 	return m, nil
 }
@@ -134,11 +132,23 @@ func (m *Monitor) Forget(client netip.Addr) error {
 }
 
 func (m *Monitor) save(r record) error {
-	if m.path != "" {
-		if err := r.save(m.path); err != nil {
+	if m.store != nil {
+		if err := m.store.Write(recordFile, r.String()); err != nil {
 			return err
 		}
 	}
 	m.saved.Store(&r)
 	return nil
+}
+
+// HasClients reports whether a store has any client on record. Unlike Open, it changes nothing.
+func HasClients(store statedir.Store) (bool, error) {
+	text, err := store.Read(recordFile, math.MaxInt64)
+	if errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	r, err := parseRecord(text)
+	return len(r.routes) > 0, err
 }

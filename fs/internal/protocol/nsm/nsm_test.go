@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/portmap"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/statedir"
 	"github.com/nfsrdmad/nfsrdmad/xdr"
 )
 
@@ -35,7 +36,7 @@ func dirWith(t *testing.T, text string) string {
 func TestFormat1StillOpens(t *testing.T) {
 	dir := dirWith(t, format1(t))
 	for _, state := range []int32{9, 11} {
-		m, err := Open(dir)
+		m, err := Open(statedir.Folder{Path: dir})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -55,7 +56,7 @@ func TestDamageIsReportedAndLeftAlone(t *testing.T) {
 	}
 	for text, want := range cases {
 		dir := dirWith(t, text)
-		_, err := Open(dir)
+		_, err := Open(statedir.Folder{Path: dir})
 		after, _ := os.ReadFile(filepath.Join(dir, recordFile))
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), dir) || string(after) != text {
 			t.Errorf("%q gave %v, and became %q", text, err, after)
@@ -65,7 +66,7 @@ func TestDamageIsReportedAndLeftAlone(t *testing.T) {
 
 func TestNoticeNamesTheMountedAddress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m, _ := Open(dirWith(t, format1(t)))
+		m, _ := Open(statedir.Folder{Path: dirWith(t, format1(t))})
 		route := portmap.Route{Client: netip.MustParseAddr("192.0.2.2"), Server: netip.MustParseAddr("192.0.2.1")}
 		var networks []portmap.Network
 		err := m.Notify(t.Context(), func(_ context.Context, c portmap.Call) (*xdr.Decoder, error) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,7 +22,7 @@ import (
 //
 // A client's line has its address and then the one of ours that it used, or "-".
 const (
-	recordFile   = "nsm"
+	recordFile   = statedir.NSMRecord
 	formatPrefix = "nfsrdmad nsm "
 	format       = 1
 )
@@ -87,13 +86,4 @@ func (r record) clone() record {
 	routes := make(map[portmap.Route]struct{}, len(r.routes))
 	maps.Copy(routes, r.routes)
 	return record{r.state, routes}
-}
-
-// save replaces the file, so that a crash leaves the old record or the new one.
-func (r record) save(path string) error {
-	f, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	return statedir.Replace(path, f, r.String())
 }

@@ -30,6 +30,9 @@
 // and the server calls Start. While the period is Active, a protocol grants only reclaims, and what cannot
 // conflict with any that Grace.MayClaim.
 //
+// In a cluster the table has an Arbiter, and a new lock also fails with ErrGrace until the clients of all servers
+// have reclaimed theirs.
+//
 // # Synchronization
 //
 // Each file has a mutex, which is held across calls to its backend. The table's mutex

@@ -38,17 +38,22 @@ type file struct {
 	poll         *time.Timer
 }
 
-func (f *file) lock(c *fs.Caller, r Request) error {
+// lock asks the Arbiter only if isNew is set.
+func (f *file) lock(c *fs.Caller, r Request, isNew bool) error {
 	if !r.valid() {
 		return syscall.EINVAL
 	}
-	err := f.grant(c, r)
+	err := f.grant(c, r, isNew)
 	w := f.findWaiter(r)
 	switch {
 	case err == nil && w != nil:
 		f.endWaits(func(other *waiter) bool { return other == w })
 	case err != nil && w != nil && AsConflict(err) != nil:
 		w.notified = false
+	case err == ErrGrace && w != nil:
+		w.notified = false
+		f.setPolling(true)
+		return err
 	case err != nil:
 		return err
 	}
@@ -56,7 +61,7 @@ func (f *file) lock(c *fs.Caller, r Request) error {
 	return err
 }
 
-func (f *file) grant(c *fs.Caller, r Request) error {
+func (f *file) grant(c *fs.Caller, r Request, isNew bool) error {
 	if conflict := f.conflictInTable(r); conflict != nil {
 		return conflict
 	}
@@ -65,7 +70,11 @@ func (f *file) grant(c *fs.Caller, r Request) error {
 	if err := f.charge(c, r.Owner.Client, f.table.ranges, reserved); err != nil {
 		return err
 	}
-	if err := f.lockInBackend(c, r.Lock); err != nil {
+	take := f.lockInBackend
+	if isNew && f.table.Arbiter != nil {
+		take = f.lockWithArbiter
+	}
+	if err := take(c, r.Lock); err != nil {
 		f.charge(c, r.Owner.Client, f.table.ranges, -reserved)
 		return err
 	}
@@ -194,19 +203,26 @@ func (f *file) unlockInBackend(first, last uint64) {
 	if f.backendLocks == nil {
 		return
 	}
+	for _, gap := range f.gaps(fs.Lock{First: first, Last: last}) {
+		f.backendLocks.Set(gap)
+	}
+}
+
+// gaps returns the parts of a range in which no owner has a lock.
+func (f *file) gaps(within fs.Lock) (parts []fs.Lock) {
 	var kept []fs.Lock
 	for _, locks := range f.held {
-		kept = append(kept, locks.Overlapping(first, last)...)
+		kept = append(kept, locks.Overlapping(within.First, within.Last)...)
 	}
 	slices.SortFunc(kept, func(a, b fs.Lock) int { return cmp.Compare(a.First, b.First) })
 	for _, l := range kept {
-		if l.First > first {
-			f.backendLocks.Set(fs.Lock{First: first, Last: l.First - 1})
+		if l.First > within.First {
+			parts = append(parts, fs.Lock{Kind: within.Kind, First: within.First, Last: l.First - 1})
 		}
-		if l.Last >= last {
-			return
+		if l.Last >= within.Last {
+			return parts
 		}
-		first = max(first, l.Last+1)
+		within.First = max(within.First, l.Last+1)
 	}
-	f.backendLocks.Set(fs.Lock{First: first, Last: last})
+	return append(parts, within)
 }

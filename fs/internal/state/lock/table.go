@@ -45,6 +45,9 @@ func (*Conflict) Error() string { return "lock: another owner's lock is in the w
 
 // A Table is all the locks of a server. It is safe for concurrent use.
 type Table struct {
+	// Arbiter is nil outside a cluster. It may be set only before the first request.
+	Arbiter Arbiter
+
 	ranges, waits *budget.Budget[netip.Addr]
 
 	mu      sync.Mutex
@@ -64,7 +67,21 @@ func (t *Table) Lock(c *fs.Caller, r Request) error { return t.pastYielders(c, r
 func (t *Table) lock(c *fs.Caller, r Request) error {
 	f := t.getFile(r.File)
 	defer t.putFile(f)
-	return f.lock(c, r)
+	return f.lock(c, r, true)
+}
+
+// Reclaim is Lock for a range that its owner had before a restart or a failover.
+func (t *Table) Reclaim(c *fs.Caller, r Request) error {
+	return t.pastYielders(c, r, func(c *fs.Caller, r Request) error {
+		f := t.getFile(r.File)
+		defer t.putFile(f)
+		err := f.lock(c, r, false)
+		if conflict := AsConflict(err); t.Arbiter != nil && conflict != nil && conflict.Owner.Client == nil {
+			// It may be this very lock, which the filesystem has yet to take from a dead server.
+			return ErrGrace
+		}
+		return err
+	})
 }
 
 // Test returns the *Conflict that Lock would meet, if any.
@@ -78,6 +95,9 @@ func (t *Table) test(c *fs.Caller, r Request) error {
 	defer t.putFile(f)
 	if conflict := f.conflictInTable(r); conflict != nil {
 		return conflict
+	}
+	if t.Arbiter != nil && t.Arbiter.Begin() == nil {
+		return ErrGrace
 	}
 	if err := f.openBackendLocks(c); err != nil {
 		return err
@@ -126,7 +146,7 @@ func (t *Table) Restore(r Request, parts []fs.Lock) {
 		if had.First > r.First {
 			f.unlock(r.Owner, r.First, had.First-1)
 		}
-		f.lock(caller, Request{r.File, r.Owner, had})
+		f.lock(caller, Request{r.File, r.Owner, had}, false)
 		if had.Last == r.Last {
 			return
 		}

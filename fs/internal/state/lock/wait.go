@@ -67,7 +67,7 @@ func (t *Table) LockAwaited(c *fs.Caller, r Request) error {
 	if f.findWaiter(r) == nil {
 		return ErrNotWaiting
 	}
-	return f.lock(c, r)
+	return f.lock(c, r, true)
 }
 
 // Cancel ends the wait for r, and reports whether there was one.

@@ -8,14 +8,43 @@ import (
 	"strings"
 )
 
-// A Folder is a subdirectory of small files, each of which a crash leaves whole or
-// absent. Changes are on stable storage when they return.
-type Folder struct {
-	Path string
+// A Store keeps what clients need in order to reclaim their state, as small records that a crash leaves whole or
+// absent. Changes are durable when they return. A Folder is one; the members of a cluster have theirs in etcd.
+type Store interface {
+	// Names lists the records.
+	Names() ([]string, error)
+	// Read returns up to limit bytes of a record. The error for a missing one matches os.ErrNotExist.
+	Read(name string, limit int64) (string, error)
+	// Write makes or replaces a record.
+	Write(name, content string) error
+	// Remove removes those of the records that exist.
+	Remove(names ...string) error
+	// Sub returns a store within this one.
+	Sub(name string) Store
+	// Locate says where a record is, for an administrator.
+	Locate(name string) string
 }
 
-// Folder returns a subdirectory, which is made when it is first written to.
-func (d *Dir) Folder(name string) Folder { return Folder{d.file(name)} }
+// A Folder is a Store whose records are files.
+type Folder struct {
+	Path string
+	// isSub says that it is made when it is first written to.
+	isSub bool
+}
+
+// Store returns the directory as a Store, or nil if d is nil.
+func (d *Dir) Store() Store {
+	if d == nil {
+		return nil
+	}
+	return Folder{Path: d.Path}
+}
+
+// Sub returns a subdirectory.
+func (f Folder) Sub(name string) Store { return Folder{f.Locate(name), true} }
+
+// Locate returns the path of a file.
+func (f Folder) Locate(name string) string { return filepath.Join(f.Path, name) }
 
 // Names lists the files, and clears away what an interrupted Write has left.
 func (f Folder) Names() (names []string, err error) {
@@ -40,8 +69,10 @@ func (f Folder) Read(name string, limit int64) (string, error) {
 
 // Write makes or replaces a file.
 func (f Folder) Write(name, content string) error {
-	if err := makeDir(f.Path); err != nil {
-		return err
+	if f.isSub {
+		if err := makeDir(f.Path); err != nil {
+			return err
+		}
 	}
 	return writeDurably(filepath.Join(f.Path, name), content)
 }
@@ -81,12 +112,12 @@ func writeDurably(path, content string) error {
 	if err != nil {
 		return err
 	}
-	return Replace(path, f, content)
+	return replace(path, f, content)
 }
 
-// Replace writes content to the empty file f, flushes and closes it, and renames it to path. A
+// replace writes content to the empty file f, flushes and closes it, and renames it to path. A
 // crash therefore leaves either the old content at path or the new.
-func Replace(path string, f *os.File, content string) error {
+func replace(path string, f *os.File, content string) error {
 	_, err := f.WriteString(content)
 	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
 		err = os.Rename(f.Name(), path)

@@ -17,8 +17,8 @@ const (
 )
 
 // Lease returns the longest NFSv4 lease that a client on record may be counting on.
-func (d *Dir) Lease() (time.Duration, error) {
-	text, err := readAtMost(d.file(leaseFile), maxLine)
+func Lease(s Store) (time.Duration, error) {
+	text, err := s.Read(leaseFile, maxLine)
 	if errors.Is(err, os.ErrNotExist) {
 		return unrecordedLease, nil
 	} else if err != nil {
@@ -27,12 +27,12 @@ func (d *Dir) Lease() (time.Duration, error) {
 	number, whole := strings.CutSuffix(text, " seconds\n")
 	seconds, err := strconv.ParseUint(number, 10, 16)
 	if !whole || err != nil {
-		return 0, fmt.Errorf("%s is damaged; remove it, and the last run's lease will be taken to be %v", d.file(leaseFile), unrecordedLease)
+		return 0, fmt.Errorf("%s is damaged; remove it, and the last run's lease will be taken to be %v", s.Locate(leaseFile), unrecordedLease)
 	}
 	return time.Duration(seconds) * time.Second, nil
 }
 
 // SetLease changes what Lease returns, durably.
-func (d *Dir) SetLease(lease time.Duration) error {
-	return writeDurably(d.file(leaseFile), fmt.Sprintf("%d seconds\n", lease/time.Second))
+func SetLease(s Store, lease time.Duration) error {
+	return s.Write(leaseFile, fmt.Sprintf("%d seconds\n", lease/time.Second))
 }

@@ -7,8 +7,9 @@
 //	clients  a folder with a record for each NFSv4 client that may reclaim
 //	lease    the lease that those clients were given, if it has ever not been 90 seconds
 //	nsm      the NFSv3 clients that hold locks
+//	cluster  the key of the cluster that the server last joined, in the form of the file key
 //
-// A Dir is the open directory, and a Folder is a subdirectory of it. Neither has a mutex.
+// A Dir is the open directory, and a Store reads and writes the records in it. Neither has a mutex.
 package statedir
 
 import (
@@ -26,9 +27,10 @@ import (
 )
 
 const (
-	formatFile = "format"
-	keyFile    = "key"
-	lockFile   = "lock"
+	formatFile  = "format"
+	keyFile     = "key"
+	lockFile    = "lock"
+	clusterFile = "cluster"
 
 	formatPrefix = "nfsrdmad state "
 	format       = 1
@@ -65,6 +67,23 @@ func Open(path string) (*Dir, error) {
 
 // Close lets another server have the directory.
 func (d *Dir) Close() error { return d.lock.Close() }
+
+// FoundingKey returns the key with which this server would found a cluster. That is the key of the last cluster that it
+// joined, so that handles outlive the loss of etcd's data, or else its own.
+func (d *Dir) FoundingKey() (key handle.Key, isOwn bool, err error) {
+	key, err = readKey(d.file(clusterFile))
+	if errors.Is(err, os.ErrNotExist) {
+		return d.Key, true, nil
+	} else if err != nil {
+		err = fmt.Errorf("%s: %w", d.file(clusterFile), err)
+	}
+	return key, false, err
+}
+
+// SetClusterKey changes what FoundingKey returns, durably.
+func (d *Dir) SetClusterKey(key handle.Key) error {
+	return writeDurably(d.file(clusterFile), encodeKey(key))
+}
 
 func (d *Dir) file(name string) string { return filepath.Join(d.Path, name) }
 

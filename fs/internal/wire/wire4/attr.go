@@ -57,6 +57,8 @@ const (
 	AttrTimeModify        Attr = 53
 	AttrTimeModifySet     Attr = 54
 	AttrMountedOnFileID   Attr = 55
+	AttrFSLayoutTypes     Attr = 62
+	AttrMDSThreshold      Attr = 68
 	AttrSuppAttrExclCreat Attr = 75
 	AttrChangeAttrType    Attr = 79
 	AttrModeUmask         Attr = 81

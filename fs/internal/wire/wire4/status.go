@@ -8,8 +8,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire/nfsstat"
 )
 
-// A Status is an nfsstat4. Any but OK is an error. Those that only layouts have a use for
-// are left out.
+// A Status is an nfsstat4. Any but OK is an error.
 type Status uint32
 
 // These are the statuses that the code refers to. The rest have only a row in a table.
@@ -63,10 +62,17 @@ const (
 	ErrBadName           Status = 10041
 	ErrOpIllegal         Status = 10044
 	ErrAdminRevoked      Status = 10047
+	ErrBadIOMode         Status = 10049
+	ErrBadLayout         Status = 10050
 	ErrBadSession        Status = 10052
 	ErrBadSlot           Status = 10053
 	ErrCompleteAlready   Status = 10054
 	ErrConnNotBound      Status = 10055
+	ErrLayoutTryLater    Status = 10058
+	ErrLayoutUnavailable Status = 10059
+	ErrNoMatchingLayout  Status = 10060
+	ErrRecallConflict    Status = 10061
+	ErrUnknownLayoutType Status = 10062
 	ErrSeqMisordered     Status = 10063
 	ErrSequencePos       Status = 10064
 	ErrReqTooBig         Status = 10065
@@ -80,6 +86,7 @@ const (
 	ErrBadHighSlot       Status = 10077
 	ErrDeadSession       Status = 10078
 	ErrEncrAlgUnsupp     Status = 10079
+	ErrPNFSNoLayout      Status = 10080
 	ErrNotOnlyOp         Status = 10081
 	ErrWrongCred         Status = 10082
 	ErrWrongType         Status = 10083
@@ -133,11 +140,18 @@ var statuses = slices.Concat(nfsstat.Common, nfsstat.Table{
 	{Status: 10046, Name: "FILE_OPEN", Errno: syscall.EBUSY},
 	{Status: uint32(ErrAdminRevoked), Name: "ADMIN_REVOKED", Errno: syscall.EIO},
 	{Status: 10048, Name: "CB_PATH_DOWN", Errno: syscall.EIO},
+	{Status: uint32(ErrBadIOMode), Name: "BADIOMODE", Errno: syscall.EIO},
+	{Status: uint32(ErrBadLayout), Name: "BADLAYOUT", Errno: syscall.EIO},
 	{Status: uint32(ErrBadSession), Name: "BADSESSION", Errno: syscall.EIO},
 	{Status: uint32(ErrBadSlot), Name: "BADSLOT", Errno: syscall.EIO},
 	{Status: uint32(ErrCompleteAlready), Name: "COMPLETE_ALREADY", Errno: syscall.EIO},
 	{Status: uint32(ErrConnNotBound), Name: "CONN_NOT_BOUND_TO_SESSION", Errno: syscall.EIO},
 	{Status: 10057, Name: "BACK_CHAN_BUSY", Errno: syscall.EIO},
+	{Status: uint32(ErrLayoutTryLater), Name: "LAYOUTTRYLATER", Errno: syscall.EIO},
+	{Status: uint32(ErrLayoutUnavailable), Name: "LAYOUTUNAVAILABLE", Errno: syscall.EIO},
+	{Status: uint32(ErrNoMatchingLayout), Name: "NOMATCHING_LAYOUT", Errno: syscall.EIO},
+	{Status: uint32(ErrRecallConflict), Name: "RECALLCONFLICT", Errno: syscall.EIO},
+	{Status: uint32(ErrUnknownLayoutType), Name: "UNKNOWN_LAYOUTTYPE", Errno: syscall.EIO},
 	{Status: uint32(ErrSeqMisordered), Name: "SEQ_MISORDERED", Errno: syscall.EIO},
 	{Status: uint32(ErrSequencePos), Name: "SEQUENCE_POS", Errno: syscall.EIO},
 	{Status: uint32(ErrReqTooBig), Name: "REQ_TOO_BIG", Errno: syscall.EIO},
@@ -151,6 +165,7 @@ var statuses = slices.Concat(nfsstat.Common, nfsstat.Table{
 	{Status: uint32(ErrBadHighSlot), Name: "BAD_HIGH_SLOT", Errno: syscall.EIO},
 	{Status: uint32(ErrDeadSession), Name: "DEADSESSION", Errno: syscall.EIO},
 	{Status: uint32(ErrEncrAlgUnsupp), Name: "ENCR_ALG_UNSUPP", Errno: syscall.EIO},
+	{Status: uint32(ErrPNFSNoLayout), Name: "PNFS_NO_LAYOUT", Errno: syscall.EIO},
 	{Status: uint32(ErrNotOnlyOp), Name: "NOT_ONLY_OP", Errno: syscall.EIO},
 	{Status: uint32(ErrWrongCred), Name: "WRONG_CRED", Errno: syscall.EPERM},
 	{Status: uint32(ErrWrongType), Name: "WRONG_TYPE", Errno: syscall.EINVAL},

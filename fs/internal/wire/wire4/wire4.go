@@ -46,6 +46,8 @@ const (
 	ExchangeFenceOps      = 0x4
 	ExchangeBindPrincipal = 0x100
 	ExchangeNonPNFS       = 0x10000
+	ExchangePNFSMDS       = 0x20000
+	ExchangePNFSDS        = 0x40000
 	ExchangePNFSMask      = 0x70000
 	ExchangeUpdate        = 0x40000000
 	ExchangeConfirmed     = 0x80000000
@@ -232,10 +234,12 @@ func DecodeTime(d *xdr.Decoder) fs.Time { return fs.Time{Sec: int64(d.Uint64()),
 
 // The callback operations that are used.
 const (
-	OpCBGetAttr    = 3
-	OpCBRecall     = 4
-	OpCBRecallAny  = 8
-	OpCBSequence   = 11
-	OpCBNotifyLock = 13
-	OpCBOffload    = 15
+	OpCBGetAttr      = 3
+	OpCBRecall       = 4
+	OpCBLayoutRecall = 5
+	OpCBRecallAny    = 8
+	OpCBSequence     = 11
+	OpCBNotifyLock   = 13
+	OpCBNotifyDevice = 14
+	OpCBOffload      = 15
 )

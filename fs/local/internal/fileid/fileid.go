@@ -18,8 +18,8 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/sys"
 )
 
-// A Scheme is a way to get a file's generation. It depends on the filesystem alone, never on
-// privilege.
+// A Scheme is a way to get a file's generation. It depends on the filesystem alone and not on
+// privilege, except that ByGFID needs root.
 type Scheme uint8
 
 const (
@@ -38,7 +38,10 @@ const (
 	// The ID is that of a name which a mount covers. The number is a hash of the name and of the
 	// ID of its directory, and that ID follows.
 	Covered Scheme = 6
+	// The generation is the file's GFID on GlusterFS (16 bytes).
+	ByGFID Scheme = 7
 
+	gfidSize         = 16
 	generationOffset = 9
 	maxKernelHandle  = fs.MaxID - generationOffset - 1
 )
@@ -67,7 +70,7 @@ func ChooseScheme(rootFD int, statfs *unix.Statfs_t) Scheme {
 	var h kernelHandle
 	switch {
 	case statfs.Type == unix.FUSE_SUPER_MAGIC:
-		// FUSE gives handles, but they last only while the kernel caches the inode.
+		// FUSE gives handles, but as a rule they last only while the kernel caches the inode.
 		return ByBirthTime
 	case statfs.Type == unix.OVERLAYFS_SUPER_MAGIC:
 		if h.read(rootFD, unix.AT_HANDLE_FID) == 0 { // the flag needs Linux 6.5
@@ -100,6 +103,12 @@ func (s Scheme) Identify(fd int, st *unix.Stat_t) (fs.ID, fs.Errno) {
 		hash := fnv.New64a()
 		hash.Write(h.bytes[:h.length])
 		raw = binary.BigEndian.AppendUint64(raw, hash.Sum64())
+	case ByGFID:
+		var gfid [gfidSize]byte
+		if _, errno := sys.RetryValue(func() (int, error) { return unix.Getxattr(sys.ProcPath(fd), "glusterfs.gfid", gfid[:]) }); errno != 0 {
+			return fs.ID{}, errno
+		}
+		raw = append(raw, gfid[:]...)
 	case ByBirthTime:
 		born, errno := BirthTime(fd)
 		if errno != 0 {
@@ -139,11 +148,11 @@ func ComparableHandle(fd int) []byte {
 func (s Scheme) Check(id *fs.ID) fs.Errno {
 	raw := id.Bytes()
 	switch {
-	case len(raw) < generationOffset, raw[0] < byte(ByKernelHandle), raw[0] > byte(Covered):
+	case len(raw) < generationOffset, raw[0] < byte(ByKernelHandle), raw[0] > byte(ByGFID):
 		return unix.EBADF
 	case raw[0] != byte(s):
 		return unix.ESTALE
-	case s == ByKernelHandle && len(raw) <= generationOffset+1:
+	case s == ByKernelHandle && len(raw) <= generationOffset+1, s == ByGFID && len(raw) != generationOffset+gfidSize:
 		return unix.EBADF
 	}
 	return 0
@@ -194,4 +203,26 @@ func OpenByHandle(c *fs.Caller, rootFD int, id *fs.ID, st *unix.Stat_t) (int, fs
 		unix.Close(fd)
 	}
 	return fd, errno
+}
+
+// byNodeID returns the ID that a file would have under ByKernelHandle, on a FUSE filesystem whose node IDs are its
+// inode numbers and whose generations are 0.
+func byNodeID(id *fs.ID) fs.ID {
+	const fuseHandleType = 0x81
+	handle := []byte{fuseHandleType}
+	for _, word := range [...]uint32{uint32(Inode(id) >> 32), uint32(Inode(id)), 0} {
+		handle = binary.NativeEndian.AppendUint32(handle, word)
+	}
+	byHandle, _ := makeID(ByKernelHandle, Inode(id), handle)
+	return byHandle
+}
+
+// CanOpenByNodeID reports whether OpenByNodeID works for the export with the given root.
+func CanOpenByNodeID(rootFD int, root *fs.ID) bool {
+	return ByKernelHandle.CanOpenByHandle(rootFD, new(byNodeID(root)))
+}
+
+// OpenByNodeID is OpenByHandle for ceph-fuse, which can look up any inode by its number.
+func OpenByNodeID(c *fs.Caller, rootFD int, id *fs.ID, st *unix.Stat_t) (int, fs.Errno) {
+	return OpenByHandle(c, rootFD, new(byNodeID(id)), st)
 }

@@ -88,7 +88,9 @@ func (t *Tree) Identify(fd int, st *unix.Stat_t) (id fs.ID, errno fs.Errno) {
 	if errno == 0 && t.excludes(fd, st) {
 		errno = unix.EACCES
 	}
-	if errno == 0 {
+	if errno == 0 && t.Scheme == fileid.ByGFID && sys.KeyOf(st) == t.RootKey {
+		id = t.RootID // The root has no GFID in its ID, so that mounts from before that scheme go on.
+	} else if errno == 0 {
 		id, errno = t.Scheme.Identify(fd, st)
 	}
 	if errno != 0 {

@@ -30,6 +30,8 @@ type Source struct {
 	// Exact says that the kernel gives each change a ctime of its own, so that
 	// nothing need be counted.
 	Exact bool
+	// Shared says that other servers change the files too, and must give the same versions. Counts are of no use then.
+	Shared bool
 	// Ctime reads a file's ctime. Tests put a coarser clock here.
 	Ctime func(unix.Timespec) unix.Timespec
 
@@ -67,7 +69,9 @@ func HasExactCtimes(root *unix.Stat_t, statfs *unix.Statfs_t) bool {
 // Of returns the version of the file that st describes. No other file of the export has its fileID.
 func (v *Source) Of(fileID uint64, st *unix.Stat_t) uint64 {
 	ctime := v.Ctime(st.Ctim)
-	if v.Exact {
+	if v.Shared {
+		return sharedVersion(ctime, time.Now())
+	} else if v.Exact {
 		// The highest count keeps versions from going back when the kernel is upgraded.
 		return uint64(ctime.Nano() + highestCount(ctime))
 	}
@@ -83,6 +87,14 @@ func (v *Source) Of(fileID uint64, st *unix.Stat_t) uint64 {
 			return uint64(ctime.Nano() + assumedCount(ctime, horizon))
 		}
 	}
+}
+
+// sharedVersion is the same on every server once a ctime is a tick old. Until then another change could leave the ctime
+// as it is, so the version rises with the clock, and a client cannot go on trusting what it has cached. It starts to
+// rise a tick early, for the sake of a change that a host with a faster clock has made.
+func sharedVersion(ctime unix.Timespec, now time.Time) uint64 {
+	tick := int64(sys.LongestTick(ctime))
+	return uint64(ctime.Nano() + min(max(now.UnixNano()-ctime.Nano()+tick, 0), 2*tick)/fastestChange)
 }
 
 func highestCount(ctime unix.Timespec) int64 { return int64(sys.LongestTick(ctime)) / fastestChange }
@@ -158,7 +170,7 @@ func (t *countTable) lock(key countKey) *changeCount {
 // Advance counts a change, after which the file's attributes were st. A new count starts with the
 // earliest possible ctime, and in no generation.
 func (v *Source) Advance(fileID uint64, st *unix.Stat_t) {
-	if v.Exact {
+	if v.Exact || v.Shared {
 		return
 	}
 	t, key, ctime := v.table, countKey{v.horizon, fileID}, v.Ctime(st.Ctim)

@@ -158,8 +158,8 @@ func (l *Listing) standIn(listeners []net.Listener) {
 }
 
 // Serve answers the clients that admit accepts, on goroutines of running, until shutdown is
-// called. lockManager is nil unless l.Locks is set, and config needs no Dispatcher.
-func (l *Listing) Serve(running *sync.WaitGroup, lockManager *nlm.Server, admit func(netip.Addr) bool, config tcp.Config) (shutdown func(context.Context) error) {
+// called. lockManager is empty unless l.Locks is set, and config needs no Dispatcher.
+func (l *Listing) Serve(running *sync.WaitGroup, lockManager []rpc.Program, admit func(netip.Addr) bool, config tcp.Config) (shutdown func(context.Context) error) {
 	serveUDP := func(conns []*net.UDPConn, dispatcher *rpc.Dispatcher) {
 		for _, conn := range conns {
 			running.Go(func() { udp.Serve(conn, dispatcher, admit) })
@@ -175,8 +175,8 @@ func (l *Listing) Serve(running *sync.WaitGroup, lockManager *nlm.Server, admit 
 		})
 	}
 	serveUDP(l.mapperUDP, config.Dispatcher)
-	if lockManager != nil {
-		serveUDP(l.lockUDP, rpc.NewDispatcher(config.Log, lockManager.Programs()...))
+	if len(lockManager) > 0 {
+		serveUDP(l.lockUDP, rpc.NewDispatcher(config.Log, lockManager...))
 	}
 	return func(ctx context.Context) error {
 		l.closeUDP()

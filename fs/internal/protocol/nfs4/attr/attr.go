@@ -9,13 +9,14 @@ import (
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/acl"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pnfs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire/wire4"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 	"github.com/nfsrdmad/nfsrdmad/xdr"
 )
 
 // MaxSize bounds what Encode appends, apart from File.ACL.
-const MaxSize = 524
+const MaxSize = 568
 
 var (
 	// Delegated attributes are the times that a client has kept under a delegation (RFC 9754 section 5).
@@ -35,10 +36,13 @@ var (
 	// OfACLs attributes exist only in a filesystem that has ACLs.
 	OfACLs = wire4.BitmapOf(wire4.AttrACL, wire4.AttrACLSupport, wire4.AttrModeUmask)
 
+	// OfLayouts attributes exist only in a filesystem that has layouts.
+	OfLayouts = wire4.BitmapOf(wire4.AttrFSLayoutTypes, wire4.AttrMDSThreshold)
+
 	writable = Exclusive.Or(WriteOnly)
 	only42   = wire4.BitmapOf(wire4.AttrModeUmask, wire4.AttrXattrSupport, wire4.AttrChangeAttrType, wire4.AttrOpenArguments).Or(Delegated)
 
-	known = writable.Or(OfUsage).Or(OfName).Or(OfACLs).Or(only42).Or(wire4.BitmapOf(
+	known = writable.Or(OfUsage).Or(OfName).Or(OfACLs).Or(OfLayouts).Or(only42).Or(wire4.BitmapOf(
 		wire4.AttrSupportedAttrs, wire4.AttrType, wire4.AttrFHExpireType, wire4.AttrChange,
 		wire4.AttrLinkSupport, wire4.AttrSymlinkSupport, wire4.AttrNamedAttr, wire4.AttrFSID,
 		wire4.AttrUniqueHandles, wire4.AttrLeaseTime, wire4.AttrCanSetTime, wire4.AttrCaseInsensitive,
@@ -49,7 +53,7 @@ var (
 )
 
 // Features says which of the optional attributes a filesystem has.
-type Features struct{ ACLs, BirthTimes bool }
+type Features struct{ ACLs, BirthTimes, Layouts bool }
 
 // Supported returns the attributes that a filesystem has in a minor version.
 func Supported(minor uint32, has Features) wire4.Bitmap {
@@ -59,6 +63,9 @@ func Supported(minor uint32, has Features) wire4.Bitmap {
 	}
 	if !has.BirthTimes {
 		supported = supported.Without(wire4.BitmapOf(wire4.AttrTimeCreate))
+	}
+	if !has.Layouts {
+		supported = supported.Without(OfLayouts)
 	}
 	if !has.ACLs {
 		supported = supported.Without(OfACLs)
@@ -87,6 +94,8 @@ type File struct {
 	Has Features
 	// VersionsFollowCtime is as in fs.OrderedVersions.
 	VersionsFollowCtime bool
+	// NoDenials says that OPEN takes no deny mode.
+	NoDenials bool
 
 	Minor uint32
 	Lease time.Duration
@@ -201,9 +210,22 @@ func (f *File) encodeValue(e *xdr.Encoder, number wire4.Attr) {
 			e.Uint32(changeUndefined)
 		}
 	case wire4.AttrOpenArguments:
-		for _, values := range openArguments {
+		for i, values := range openArguments {
+			if isDeny := i == 1; isDeny && f.NoDenials {
+				values = 1 << wire4.ShareNone
+			}
 			wire4.Bitmap{values}.Encode(e)
 		}
+	case wire4.AttrFSLayoutTypes:
+		e.Uint32(1)
+		e.Uint32(wire4.LayoutFiles)
+	case wire4.AttrMDSThreshold:
+		e.Uint32(1)
+		e.Uint32(wire4.LayoutFiles)
+		wire4.BitmapOf(wire4.ThresholdReadSize, wire4.ThresholdWriteSize).Encode(e)
+		e.Uint32(2 * 8)
+		e.Uint64(pnfs.Threshold)
+		e.Uint64(pnfs.Threshold)
 	case wire4.AttrACLSupport:
 		e.Uint32(acl.Support)
 	case wire4.AttrFHExpireType:

@@ -1,6 +1,8 @@
 package callback
 
 import (
+	"math"
+
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire/wire4"
 	"github.com/nfsrdmad/nfsrdmad/xdr"
@@ -95,4 +97,34 @@ func (o Offload) encode(e *xdr.Encoder) {
 	e.Uint64(o.Copied)
 	e.Uint32(uint32(fs.Unstable))
 	e.Uint64(o.Verifier)
+}
+
+// A LayoutRecall is CB_LAYOUTRECALL for all layouts of one file, whose stripe has changed.
+type LayoutRecall struct {
+	Handle  string
+	StateID wire4.StateID
+}
+
+func (r LayoutRecall) encode(e *xdr.Encoder) {
+	e.Uint32(wire4.OpCBLayoutRecall)
+	e.Uint32(wire4.LayoutFiles)
+	e.Uint32(uint32(wire4.IOAny))
+	e.Bool(true) // The layout has changed, so the client is not to flush its data through it.
+	e.Uint32(wire4.LayoutsOfFile)
+	e.String(r.Handle)
+	e.Uint64(0)
+	e.Uint64(math.MaxUint64)
+	r.StateID.Encode(e)
+}
+
+// A DeviceDeleted is CB_NOTIFY_DEVICEID.
+type DeviceDeleted wire4.DeviceID
+
+func (d DeviceDeleted) encode(e *xdr.Encoder) {
+	e.Uint32(wire4.OpCBNotifyDevice)
+	e.Uint32(1) // one notification
+	wire4.BitmapOf(wire4.NotifyDeviceDelete).Encode(e)
+	e.Uint32(uint32(4 + len(d)))
+	e.Uint32(wire4.LayoutFiles)
+	e.Fixed(d[:])
 }

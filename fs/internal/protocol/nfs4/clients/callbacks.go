@@ -44,11 +44,11 @@ func (r *Registry) enqueue(c *Client, call *pendingCallback) {
 
 // insist enqueues a callback again and again, until the client takes it or it is no longer wanted. A client
 // refuses one for state that it has yet to learn of. The caller holds c.mu.
-func (r *Registry) insist(c *Client, call *pendingCallback, taken func()) {
+func (r *Registry) insist(c *Client, call *pendingCallback, taken func(wire4.Status)) {
 	pause := firstRetry
 	call.done = func(status wire4.Status, _ *xdr.Decoder) {
-		if status == wire4.OK {
-			taken()
+		if status == wire4.OK || status == wire4.ErrNoMatchingLayout {
+			taken(status)
 			return
 		}
 		time.AfterFunc(pause, func() {

@@ -5,10 +5,12 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/callback"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pnfs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/lock"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/support/keyed"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire/wire4"
@@ -74,6 +76,11 @@ type Client struct {
 	lastDelegated, nextRecallAny int64
 	recallAnyQueued              bool
 
+	// devices has those of its layouts, past and present. dataServers says when the grants of each data server that has asked
+	// about the client run out, and lostRights has the files of which they have yet to be told.
+	devices     keyed.Map[*pnfs.Device, *deviceUse]
+	dataServers map[string]time.Time
+	lostRights  []pnfs.File
 	// notices has the CB_NOTIFY_LOCK calls among the callbacks. callingBack says that a goroutine is sending them.
 	callbacks   []*pendingCallback
 	notices     keyed.Map[callback.LockNotice, bool]

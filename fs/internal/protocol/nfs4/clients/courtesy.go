@@ -21,7 +21,9 @@ const (
 // keepsState decides on a client whose lease ran out so many ticks ago. The caller holds r.mu.
 func (r *Registry) keepsState(c *Client, ticks int64, short bool) bool {
 	overdue := time.Duration(ticks) * tick
-	if short || !c.isConfirmed || c.stateCount() == 0 || overdue >= courtesyTime || overdue >= lockCourtesyTime && r.Locks.Busy(c) {
+	// A member of a cluster cannot see whom a lock holds up on the others, and so keeps none.
+	locksAreDue := overdue >= lockCourtesyTime || r.Cluster != nil
+	if short || !c.isConfirmed || c.stateCount() == 0 || overdue >= courtesyTime || locksAreDue && r.Locks.Busy(c) {
 		return false
 	}
 	if !c.lapsed.Swap(true) {

@@ -51,8 +51,14 @@ func (r *Registry) Lock(c *Client, l *LockRequest) (wire4.StateID, wire4.Status)
 		return wire4.StateID{}, status
 	}
 	request := lock.Request{File: l.File, Owner: c.asOwner(s.lockOwner), Lock: l.Lock}
-	status = r.statusOf(c, r.Locks.Lock(l.Caller, request), &l.Denied)
+	take := r.Locks.Lock
+	if l.Reclaim {
+		take = r.Locks.Reclaim
+	}
+	status = r.statusOf(c, take(l.Caller, request), &l.Denied)
 	switch {
+	case status == wire4.ErrGrace && l.Reclaim:
+		status = wire4.ErrDelay
 	case status != wire4.ErrDenied:
 	case l.Reclaim:
 		status = wire4.ErrReclaimConflict
@@ -161,6 +167,9 @@ func (r *Registry) Unlock(c *Client, l *LockRequest) (wire4.StateID, wire4.Statu
 func (r *Registry) statusOf(c *Client, err error, denial *Denied) wire4.Status {
 	if err == nil {
 		return wire4.OK
+	}
+	if err == lock.ErrGrace {
+		return wire4.ErrGrace
 	}
 	if conflict := lock.AsConflict(err); conflict != nil {
 		*denial = Denied{Lock: conflict.Lock}

@@ -71,7 +71,7 @@ func (r *Registry) runOffload(c *Client, o *Offload) {
 	defer c.mu.Unlock()
 	op := callback.Offload{Handle: o.Handle, StateID: o.id, Copied: o.Copied.Load(), Verifier: o.Verifier}
 	wanted := func() bool { return !o.canceled.Load() }
-	r.insist(c, &pendingCallback{op: op, cause: &o.Cause, begin: wanted}, func() { c.offloads.Delete(o.id.Other) })
+	r.insist(c, &pendingCallback{op: op, cause: &o.Cause, begin: wanted}, func(wire4.Status) { c.offloads.Delete(o.id.Other) })
 }
 
 // FindOffload returns a copy to the file that has not been canceled or reported, or nil.

@@ -104,8 +104,9 @@ func (r *Registry) OpenDowngrade(c *Client, file lock.File, id wire4.StateID, ac
 		return id, wire4.ErrInval
 	}
 	shard := r.files.lock(file)
-	defer shard.Unlock()
 	shard.setShareModes(s, access, deny)
+	shard.Unlock()
+	r.afterOpenShrank(c, file)
 	return s.nextSeqID(), wire4.OK
 }
 
@@ -147,6 +148,11 @@ func (r *Registry) CheckIO(c *Client, file lock.File, id wire4.StateID, need wir
 	}
 	c.mu.RLock()
 	defer c.mu.RUnlock()
+	return r.checkState(c, file, id, need)
+}
+
+// checkState is CheckIO for a stateid that is not special. The caller holds c.mu.
+func (r *Registry) checkState(c *Client, file lock.File, id wire4.StateID, need wire4.Share) wire4.Status {
 	s, status := c.find(id)
 	if status != wire4.OK {
 		return status
@@ -155,7 +161,7 @@ func (r *Registry) CheckIO(c *Client, file lock.File, id wire4.StateID, need wir
 		s = s.open
 	}
 	switch {
-	case s.file != file:
+	case s.file != file, s.kind == layoutState:
 		return wire4.ErrBadStateID
 	case s.kind == delegationState && (s.delegation.Write || need == wire4.ShareRead), s.access&need != 0:
 		return wire4.OK

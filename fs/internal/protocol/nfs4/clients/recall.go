@@ -98,7 +98,7 @@ func (d *delegation) sendRecall() {
 		d.recalled, d.recalledAt = true, d.registry.now.Load()
 		d.registry.counts.recalled.Add(1)
 		recall := callback.Recall{Handle: d.handle, StateID: d.state.id}
-		d.registry.insist(d.client, &pendingCallback{op: recall, cause: &d.cause, begin: d.isLive}, func() {})
+		d.registry.insist(d.client, &pendingCallback{op: recall, cause: &d.cause, begin: d.isLive}, func(wire4.Status) {})
 	}
 }
 

@@ -45,6 +45,9 @@ func (r *Registry) inGrace() bool {
 	return false
 }
 
+// EndReclaims follows the grace period. It returns once the clients that missed that have lost their records.
+func (r *Registry) EndReclaims() { r.inGrace() }
+
 // CheckGrace says whether a client may reclaim, or ask for new state, at this time. Before its first
 // new state of a kind it writes the client's record, and calls willBlock since that waits for the disk.
 // New state must also pass CheckReclaims.

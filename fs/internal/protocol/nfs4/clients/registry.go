@@ -9,6 +9,7 @@
 //	grace period (8.4.2)      lock.Grace    recovery.go, record.go
 //	share reservation (9.7)   openFile      shares.go
 //	delegation (10.2)         delegation    delegation.go, recall.go
+//	layout (12.2.7)           layout        layouts.go, fence.go
 //	copy (RFC 7862, 4.8)      Offload       offload.go
 //
 // admin.go lists that state for an administrator, and evicts clients.
@@ -37,6 +38,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pnfs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/records"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/slots"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/deleg"
@@ -70,7 +72,7 @@ func (l Limits) withDefaults() Limits {
 	return l
 }
 
-// Config is what a registry works with. Only Limits and NoDelegations may be left out.
+// Config is what a registry works with. Only Limits, NoDelegations, Cluster and Tag may be left out.
 type Config struct {
 	Locks   *lock.Table
 	Grace   *lock.Grace
@@ -83,6 +85,10 @@ type Config struct {
 	NoDelegations bool
 	// ShortOfDescriptors says that delegations and lapsed clients are to give up their files.
 	ShortOfDescriptors func() bool
+
+	// Cluster is nil outside a cluster. Tag marks the stateids as this server's.
+	Cluster pnfs.Cluster
+	Tag     pnfs.Tag
 }
 
 // A Registry is safe for concurrent use.
@@ -119,7 +125,9 @@ type Registry struct {
 	stopping atomic.Bool
 	counts   delegationCounts
 	// offloads counts the copies that are running.
-	offloads atomic.Int32
+	offloads      atomic.Int32
+	layouts       atomic.Int64
+	layoutRecalls atomic.Uint64
 
 	// sessions maps a wire4.SessionID to its *Session. It changes under mu.
 	sessions        sync.Map

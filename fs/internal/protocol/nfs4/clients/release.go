@@ -41,6 +41,7 @@ func (p *pendingReleases) releaseOne(e *export.Export) bool {
 
 // releaseState frees the state of removed clients, without waiting for any export's storage. It
 // deletes their records first, or after a crash they could reclaim locks that others have held meanwhile.
+// For the same reason data servers are fenced before the locks go.
 func (r *Registry) releaseState(removed ...*Client) {
 	if len(removed) == 0 {
 		return
@@ -53,6 +54,7 @@ func (r *Registry) releaseState(removed ...*Client) {
 	}
 	r.logDropError(r.Records.Drop(ids))
 	for _, c := range removed {
+		r.fence(c, nil)
 		r.freeAllState(c, r.pendingReleases.add)
 		r.Locks.ReleaseClient(c)
 		close(c.released)
@@ -140,6 +142,7 @@ func (r *Registry) Close() error {
 	var cleanup lock.Cleanup
 	for _, c := range all {
 		r.freeAllState(c, cleanup.Go)
+		r.Locks.ReleaseClient(c)
 	}
 	r.pendingReleases.mu.Lock()
 	for e := range r.pendingReleases.releases.All() {

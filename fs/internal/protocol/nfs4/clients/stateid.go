@@ -19,6 +19,7 @@ const (
 	openState       stateKind = iota // one open-owner's opens of a file
 	lockState                        // one lock-owner's byte-range locks on a file
 	delegationState                  // the client's delegation of a file
+	layoutState                      // the client's layouts of a file
 )
 
 // An ownerKey finds the state of one owner on one file. The owner is hashed, since it can be long.
@@ -50,6 +51,9 @@ type state struct {
 
 	// A delegationState has this, and a release function too until it is revoked.
 	delegation *delegation
+
+	// A layoutState has this.
+	layout *layout
 }
 
 // nextSeqID increments the stateid's seqid. It skips 0, which means the most recent one.
@@ -78,7 +82,7 @@ func (r *Registry) add(c *Client, s *state) {
 }
 
 func (r *Registry) newStateKey() (key stateKey) {
-	key[0] = 1 // This keeps it from being all zeros or all ones, as the special stateids are.
+	r.Tag.Stamp(&key)
 	binary.BigEndian.PutUint64(key[4:], r.lastState.Add(1))
 	return key
 }
@@ -86,7 +90,7 @@ func (r *Registry) newStateKey() (key stateKey) {
 // has reports whether a state has not been freed.
 func (c *Client) has(s *state) bool { return c.states.Get(s.id.Other) == s }
 
-// freeState undoes add for an open or a set of locks. The caller releases the file or the byte-range locks.
+// freeState undoes add for an open, a set of locks or a layout. The caller releases the file or the byte-range locks.
 func (r *Registry) freeState(s *state) {
 	s.client.states.Delete(s.id.Other)
 	s.client.byOwner.Delete(s.ownerKey)
@@ -104,8 +108,9 @@ func (r *Registry) freeOpen(s *state) (owners []lockOwner) {
 	}
 	r.freeState(s)
 	shard := r.files.lock(s.file)
-	defer shard.Unlock()
 	shard.setShareModes(s, wire4.ShareNone, wire4.ShareNone)
+	shard.Unlock()
+	r.afterOpenShrank(s.client, s.file)
 	return owners
 }
 

@@ -22,7 +22,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,7 +34,7 @@ import (
 )
 
 const (
-	folderName = "clients"
+	folderName = statedir.ClientsFolder
 	prefix     = "nfsrdmad client "
 	format     = 2
 	// maxSize allows for an owner whose every byte is escaped.
@@ -51,7 +50,7 @@ var errDamaged = errors.New("it is damaged; remove it, and that client alone wil
 
 // A Store is safe for concurrent use. Its changes wait for the disk.
 type Store struct {
-	folder *statedir.Folder
+	folder statedir.Store
 	// Previous has the claims, which are never 0, of the owners that had records at the start. It does not change.
 	Previous map[string]lock.Claims
 	// Principals has those of the same records.
@@ -71,12 +70,12 @@ type Store struct {
 }
 
 // Open reads the records in dir. With no dir, nothing is remembered.
-func Open(dir *statedir.Dir) (*Store, error) {
+func Open(dir statedir.Store) (*Store, error) {
 	s := &Store{Previous: map[string]lock.Claims{}, Principals: map[string]string{}}
 	if dir == nil {
 		return s, nil
 	}
-	s.folder = new(dir.Folder(folderName))
+	s.folder = dir.Sub(folderName)
 	names, err := s.folder.Names()
 	if err != nil {
 		return nil, fmt.Errorf("read the client records: %w", err)
@@ -84,7 +83,7 @@ func Open(dir *statedir.Dir) (*Store, error) {
 	for _, name := range names {
 		owner, principal, claims, err := s.read(name)
 		if err != nil {
-			return nil, fmt.Errorf("client record %s: %w", filepath.Join(s.folder.Path, name), err)
+			return nil, fmt.Errorf("client record %s: %w", s.folder.Locate(name), err)
 		}
 		s.Previous[owner], s.Principals[owner] = claims, principal
 		s.holders.Store(owner, lastRun)

@@ -29,7 +29,7 @@ func copyOfFixture(t *testing.T) *statedir.Dir {
 
 func earlier(t *testing.T, dir *statedir.Dir) map[string]lock.Claims {
 	t.Helper()
-	s, err := Open(dir)
+	s, err := Open(dir.Store())
 	must(t, err)
 	return s.Previous
 }
@@ -44,7 +44,7 @@ func TestFormat1StillOpens(t *testing.T) {
 
 func TestFormat2(t *testing.T) {
 	dir := copyOfFixture(t)
-	s, err := Open(dir)
+	s, err := Open(dir.Store())
 	must(t, err)
 	must(t, s.Keep("a", "", 1, lock.ClaimOpens|lock.ClaimWriteDelegations))
 	must(t, s.Amend("a", "", 1, lock.ClaimOpens|lock.ClaimLocks))
@@ -58,7 +58,7 @@ func TestFormat2(t *testing.T) {
 
 func TestRecordBelongsToTheLatestIncarnation(t *testing.T) {
 	dir, longest := copyOfFixture(t), strings.Repeat("\xff", 1024)
-	s, err := Open(dir)
+	s, err := Open(dir.Store())
 	must(t, err)
 	must(t, s.Keep(fixtureOwner, "", 1, lock.ClaimOpens))
 	must(t, s.Keep(longest, "", 2, lock.ClaimOpens))
@@ -76,7 +76,7 @@ func TestRecordBelongsToTheLatestIncarnation(t *testing.T) {
 
 func TestOneOwnersRecordHoldsUpNoOther(t *testing.T) {
 	dir := &statedir.Dir{Path: t.TempDir()}
-	s, err := Open(dir)
+	s, err := Open(dir.Store())
 	must(t, err)
 	s.ownerMu.Lock("slow") // as while its record waits for the disk
 	var crowd sync.WaitGroup
@@ -106,7 +106,7 @@ func TestBadRecordIsNamedAndLeftAlone(t *testing.T) {
 		dir := copyOfFixture(t)
 		path := filepath.Join(dir.Path, folderName, fileName(fixtureOwner))
 		must(t, os.WriteFile(path, []byte(content), 0o600))
-		if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), path) || !strings.Contains(err.Error(), want) {
+		if _, err := Open(dir.Store()); err == nil || !strings.Contains(err.Error(), path) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want the path and %q", content, err, want)
 		}
 		if left, err := os.ReadFile(path); err != nil || string(left) != content {

@@ -1,0 +1,279 @@
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nfsrdmad/nfsrdmad/fs/cluster/internal/plan"
+	"github.com/nfsrdmad/nfsrdmad/fs/cluster/internal/store"
+	"github.com/nfsrdmad/nfsrdmad/fs/cluster/internal/watchdog"
+)
+
+// A run is a member's time under one lease.
+type run struct {
+	*member
+	id    string
+	lease store.Lease
+	// alive ends, with the reason, when the run must end at once. No request of the run's outlasts it.
+	alive context.Context
+	lose  context.CancelCauseFunc
+	// renewed is the watchdog.Time at which the last renewal that succeeded was sent.
+	renewed  atomic.Int64
+	view     atomic.Pointer[store.View]
+	sessions atomic.Pointer[[]string]
+	// steady is nil during a grace period.
+	steady        atomic.Pointer[steadyState]
+	confirmations rounds[*steadyState]
+	storageChecks rounds[bool]
+
+	// tenures maps the name of each service that this run has to its *tenure. serve adds them, and each removes itself.
+	tenures sync.Map
+	serving sync.WaitGroup
+	// failed maps the name of each service that could not be started to its *failure.
+	failed sync.Map
+	// firstSeen has when each live run was. It belongs to serve.
+	firstSeen map[string]time.Time
+}
+
+// The package comment explains these shares of the timeout.
+func (m *member) renewalInterval() time.Duration { return m.Timeout / 10 }
+func (r *run) stopTime() watchdog.Time {
+	return watchdog.Time(r.renewed.Load()).Add(r.Timeout * 60 / 100)
+}
+func (r *run) killTime() watchdog.Time {
+	return watchdog.Time(r.renewed.Load()).Add(r.Timeout * 85 / 100)
+}
+
+func (r *run) mayServe() bool { return watchdog.Now() < r.stopTime() }
+
+// join starts a run. Its key replaces that of this server's last run, which need not expire first.
+func (m *member) join(ctx context.Context) (*run, error) {
+	ctx, cancel := context.WithTimeout(ctx, m.Timeout/2)
+	defer cancel()
+	if key, _, err := m.store.Found(ctx, m.key); err != nil {
+		return nil, err
+	} else if key != m.key {
+		return nil, errors.New("etcd has another key than when this server started; restart it")
+	}
+	view, err := m.store.Read(ctx)
+	if err == nil {
+		err = m.checkName(view)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r := &run{member: m, id: rand.Text(), firstSeen: map[string]time.Time{}}
+	r.sessions.Store(&m.storage.Load().Sessions)
+	r.renewed.Store(int64(watchdog.Now()))
+	if r.lease, err = m.store.Grant(ctx, m.Timeout); err != nil {
+		return nil, err
+	}
+	self, fencing := r.describe()
+	if err := m.store.Register(ctx, r.lease, m.Node, view.Members[m.Node].Revision, self, fencing); err != nil {
+		return nil, err
+	}
+	if view, err = m.store.Read(ctx); err != nil {
+		return nil, err
+	}
+	r.publish(view)
+	return r, nil
+}
+
+// describe returns what the member should say of itself now.
+func (r *run) describe() (store.Member, store.Run) {
+	storage, ports := r.storage.Load(), r.host.Settings()
+	self := store.Member{Run: r.id, Instance: r.instance, Version: r.Version, Exports: storage.Digest, RDMAPort: ports.RDMAPort, TCPPort: ports.TCPPort}
+	var problems []string
+	for _, name := range r.services() {
+		a, floats := r.addresses[name]
+		last, hasFailed := r.failed.Load(name)
+		switch {
+		case storage.err != nil:
+			problems = []string{storage.err.Error()}
+		case hasFailed && time.Since(last.(*failure).when) < 3*r.Timeout:
+			problems = append(problems, last.(*failure).err.Error())
+		case !floats || a.Usable():
+			self.Offers = append(self.Offers, name)
+		case a.Interface != "":
+			problems = append(problems, a.Interface+" is down")
+		}
+	}
+	self.Problem = strings.Join(slices.Compact(problems), "; ")
+	return self, store.Run{Node: r.Node, Peer: r.peers.Addr(), CephClients: storage.CephClients}
+}
+
+// serve does the member's part of the plan until the run is lost or ctx ends, and returns when the run's locks are gone.
+func (r *run) serve(ctx context.Context) {
+	r.alive, r.lose = context.WithCancelCause(context.Background())
+	r.watchdog.KillAt(r.killTime())
+	r.current.Store(r)
+	r.counts.runs.Add(1)
+	r.Log.WithField("cluster", r.cluster).WithField("node", r.Node).Info("joined the cluster")
+	var helpers sync.WaitGroup
+	for _, helper := range []func(){r.renew, r.expire, r.follow, r.restripe, r.tidy} {
+		helpers.Go(helper)
+	}
+
+	ticker := time.NewTicker(r.renewalInterval() / 2)
+	defer ticker.Stop()
+	for ctx.Err() == nil && r.alive.Err() == nil {
+		view := r.view.Load()
+		r.act(view)
+		select {
+		case <-view.Superseded:
+		case <-ticker.C:
+		case <-ctx.Done():
+		case <-r.alive.Done():
+		}
+	}
+
+	if cause := context.Cause(r.alive); cause != nil {
+		r.Log.WithError(cause).Error("stopped serving, until this member has joined the cluster again")
+	}
+	for _, t := range r.tenures.Range {
+		t.(*tenure).giveUp()
+	}
+	r.serving.Wait()
+	r.current.Store(nil)
+	leaving, cancel := context.WithTimeout(r.alive, r.Timeout/2)
+	r.store.Leave(leaving, r.lease, r.id) // If this fails, the next run or another member forgets this one.
+	cancel()
+	r.lose(nil)
+	helpers.Wait()
+	r.watchdog.Stop()
+}
+
+// act takes one step towards the plan. A request that fails is made again in the next.
+func (r *run) act(view *store.View) {
+	ctx, cancel := context.WithTimeout(r.alive, r.Timeout/4)
+	defer cancel()
+	self, fencing := r.describe()
+	sessions := r.storage.Load().Sessions
+	said, wasFencing := view.Members[r.Node], view.Runs[r.id]
+	self.Revision, self.Joined = said.Revision, said.Joined
+	switch {
+	case said.Run != r.id:
+		r.lose(errors.New("etcd no longer has this member"))
+		return
+	case r.hasLostSession(sessions):
+		r.lose(errors.New("a mount has had to connect again, and has lost its locks"))
+		return
+	case !reflect.DeepEqual(self, said) || !reflect.DeepEqual(fencing, wasFencing):
+		r.store.Register(ctx, r.lease, r.Node, said.Revision, self, fencing)
+	}
+
+	r.sessions.Store(&sessions)
+
+	for id := range r.firstSeen {
+		if view.NodeOf(id) == "" {
+			delete(r.firstSeen, id)
+		}
+	}
+	owners := plan.Make(view, func(node string) bool {
+		id := view.Members[node].Run
+		if r.firstSeen[id].IsZero() {
+			r.firstSeen[id] = time.Now()
+		}
+		return time.Since(r.firstSeen[id]) >= r.Timeout
+	})
+	for _, name := range r.services() {
+		service, wanted := view.Service(name), owners[name] == r.Node && slices.Contains(self.Offers, name)
+		t := r.tenureOf(name)
+		switch {
+		case t != nil && (!wanted || t.Revision != service.Revision):
+			t.giveUp()
+		case t != nil:
+		case service.Run == r.id:
+			r.startTenure(service)
+		case wanted && view.IsFree(service):
+			r.store.Assign(ctx, service, r.id)
+		}
+	}
+}
+
+// hasLostSession reports whether a session that the run's mounts have had is not among those that they have now.
+func (r *run) hasLostSession(now []string) bool {
+	return slices.ContainsFunc(*r.sessions.Load(), func(had string) bool { return had != "" && !slices.Contains(now, had) })
+}
+
+// renew keeps the lease, and with it puts off the kill. A tenure that cannot be closed holds its address and its locks, so
+// the member then lets itself be killed and fenced.
+func (r *run) renew() {
+	for pause(r.alive, r.renewalInterval()) {
+		for _, t := range r.tenures.Range {
+			if t.(*tenure).isStuck() {
+				r.lose(fmt.Errorf("the calls to %s do not end, so its storage may hang", t.(*tenure).Name))
+				return
+			}
+		}
+		sent := watchdog.Now()
+		ctx, cancel := context.WithTimeout(r.alive, r.Timeout/5)
+		err := r.store.Renew(ctx, r.lease)
+		cancel()
+		if err == store.ErrLost {
+			r.lose(errors.New("this member's lease in etcd has ended"))
+		} else if err == nil && r.mayServe() {
+			r.renewed.Store(int64(sent))
+			r.watchdog.KillAt(r.killTime())
+		}
+	}
+}
+
+// expire ends the run when its lease has gone unrenewed for too long.
+func (r *run) expire() {
+	for r.mayServe() {
+		if !pause(r.alive, min(time.Duration(r.stopTime()-watchdog.Now()), r.renewalInterval())) {
+			return
+		}
+	}
+	r.lose(errors.New("etcd has not renewed this member's lease in time"))
+}
+
+// follow keeps the view up to date.
+func (r *run) follow() {
+	for {
+		err := r.store.Follow(r.alive, r.view.Load(), r.publish)
+		if !pause(r.alive, r.renewalInterval()/4) {
+			return
+		}
+		r.Log.WithError(err).Debug("reading the cluster's state again")
+		ctx, cancel := context.WithTimeout(r.alive, r.Timeout/4)
+		if view, err := r.store.Read(ctx); err == nil {
+			r.publish(view)
+		}
+		cancel()
+	}
+}
+
+// publish updates steady first, so that whoever has seen a view can count on the arbiter's having seen it too.
+func (r *run) publish(view *store.View) {
+	r.updateSteady(view)
+	if old := r.view.Swap(view); old != nil {
+		close(old.Superseded)
+	}
+}
+
+// awaitView returns the first view that satisfies a condition, or nil if ctx or the run ends first.
+func (r *run) awaitView(ctx context.Context, satisfies func(*store.View) bool) *store.View {
+	for {
+		view := r.view.Load()
+		if satisfies(view) {
+			return view
+		}
+		select {
+		case <-view.Superseded:
+		case <-ctx.Done():
+			return nil
+		case <-r.alive.Done():
+			return nil
+		}
+	}
+}

@@ -1,0 +1,136 @@
+//go:build lab
+
+package local
+
+import (
+	"encoding/binary"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/nfsrdmad/nfsrdmad/fs"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/testkit/backendtest"
+)
+
+// The tests in this file need two mounts of one cluster filesystem. Those of test/cluster start them.
+var firstMount, secondMount = flag.String("first", "", "a mount"), flag.String("second", "", "another of the same filesystem")
+
+func TestSharedConformance(t *testing.T) {
+	// With one descriptor, nearly each call opens its file by its ID.
+	for _, limit := range []int{0, 1} {
+		t.Run(fmt.Sprint("MaxOpenFiles=", limit), func(t *testing.T) {
+			backendtest.Run(t, backendtest.Config{
+				New: func(t *testing.T) fs.Backend {
+					b, err := Open(tempDir(t, *firstMount), Options{Shared: true, MaxOpenFiles: limit})
+					if err != nil {
+						t.Fatal(err)
+					}
+					b.versions.Shared = false // The suite wants a version that is at rest at once: see TestSharedVersions.
+					return b
+				},
+				Limits: backendtest.Limits{NoSparseFiles: true}, // CephFS ends at 1 TiB by default.
+				Extras: backendtest.Extras{Holder: true, Sparse: true, Copier: true, Xattrs: true, ACLs: true, Locker: true},
+			})
+		})
+	}
+}
+
+// sharedPair returns backends for one directory on each of the two mounts.
+func sharedPair(t *testing.T) (a, b *export) {
+	dir := tempDir(t, *firstMount)
+	return openExport(t, dir, Options{Shared: true}), openExport(t, filepath.Join(*secondMount, filepath.Base(dir)), Options{Shared: true})
+}
+
+func TestSharedIDs(t *testing.T) {
+	a, b := sharedPair(t)
+	want(t, "the second backend searches", b.index != nil || b.numbers != nil, false)
+	must(t, os.MkdirAll(a.path("one/two"), 0o755))
+	file, dir := a.put("one/two/file", "content"), a.find("one/two")
+	must(t, os.Rename(a.path("one"), a.path("moved")))
+	want(t, "content", b.content(file), "content")
+	found, errno := b.lookup(dir, "file")
+	want(t, "look-up", errno, 0)
+	want(t, "ID on the second mount", found, file)
+	parent, _ := b.lookup(dir, "..")
+	want(t, "parent", parent, a.find("moved"))
+
+	must(t, os.RemoveAll(a.path("moved")))
+	a.put("another", "")
+	for range 2 {
+		want(t, "removed file", b.getAttr(file), unix.ESTALE)
+		want(t, "removed directory", b.getAttr(dir), unix.ESTALE)
+		b.evictAll()
+	}
+}
+
+// The first release made IDs of scheme 2 on FUSE, from the inode number and a birth time of 0.
+func TestSharedIDsOfTheFirstRelease(t *testing.T) {
+	a, b := sharedPair(t)
+	must(t, os.Mkdir(a.path("dir"), 0o755))
+	must(t, os.WriteFile(a.path("dir/file"), []byte("content"), 0o644))
+	released := func(name string) fs.ID {
+		var st unix.Stat_t
+		must(t, unix.Stat(a.path(name), &st))
+		id, _ := fs.MakeID(append(binary.BigEndian.AppendUint64([]byte{2}, st.Ino), make([]byte, 12)...))
+		return id
+	}
+	want(t, "root", b.tree.RootID, released(""))
+	want(t, "content", b.content(released("dir/file")), "content")
+	found, errno := b.lookup(released("dir"), "file")
+	want(t, "look-up", errno, 0)
+	want(t, "content by the present ID", a.content(found), "content")
+}
+
+func TestSharedVersions(t *testing.T) {
+	a, b := sharedPair(t)
+	file, members := a.put("file", "0"), []*export{a, b}
+	version := func(e *export) uint64 {
+		var attr fs.Attr
+		want(t, "GetAttr", e.GetAttr(root, file, &attr), 0)
+		return attr.Version
+	}
+	seen := map[uint64]bool{}
+	for i := range 200 {
+		writer, reader := members[i/2%2], members[i%2]
+		var change fs.Change
+		_, errno := writer.Write(root, file, 0, []byte{'0' + byte(i%10)}, fs.Unstable, &change)
+		if now := version(reader); errno != 0 || seen[now] || change.Before.Valid {
+			t.Fatalf("write %d: errno %v, version seen before: %t, claims that no other change overlapped: %t", i, errno, seen[now], change.Before.Valid)
+		} else {
+			seen[now] = true
+		}
+		want(t, "content", reader.content(file), fmt.Sprint(i%10))
+	}
+	time.Sleep(50 * time.Millisecond)
+	want(t, "version at rest", version(b), version(a))
+}
+
+func TestSharedReservedNames(t *testing.T) {
+	e := openExport(t, *firstMount, Options{Shared: true})
+	reached := 0
+	for _, name := range []string{".gfid", ".meta", ".snap"} {
+		if _, err := os.Stat(e.path(name)); err == nil {
+			reached++
+			_, errno := e.lookup(e.tree.RootID, name)
+			want(t, name, errno, unix.EPERM)
+		}
+	}
+	want(t, "the filesystem has such a name", reached > 0, true)
+}
+
+func TestSharedCopyLeavesNoSetuidFile(t *testing.T) {
+	e, _ := sharedPair(t)
+	from, to := e.put("from", "new"), e.put("to", "old")
+	must(t, errors.Join(os.Chmod(e.path("from"), 0o644), unix.Chmod(e.path("to"), 0o4777)))
+	_, errno := e.Copy(&fs.Caller{UID: 4001, GID: 4001}, from, to, 0, 0, 3)
+	want(t, "Copy", errno, unix.EOPNOTSUPP)
+	want(t, "content", e.content(to), "old")
+	want(t, "Write", e.write(&fs.Caller{UID: 4001, GID: 4001}, to, "new", fs.FileSync), 0)
+	want(t, "mode", e.mode(to), 0o777)
+}
