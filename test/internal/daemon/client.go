@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,6 +72,8 @@ type Client struct {
 	// Resent counts those.
 	Resend bool
 	Resent int
+	// Timeout bounds a call. It is Patience by default.
+	Timeout time.Duration
 
 	t         testing.TB
 	address   string
@@ -149,7 +152,7 @@ func (c *Client) call(fill func(*rpc.Request)) *rpc.Request {
 }
 
 func (c *Client) send(r *rpc.Request) error {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(c.Timeout, Patience))
 	defer cancel()
 	if c.Alter != nil {
 		c.Alter(r)

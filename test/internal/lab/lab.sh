@@ -195,6 +195,16 @@ limit_links() {
 
 is_balanced() { [[ $(on 1 "$program" cluster | awk '$3 == "served" { print $2 }' | sort -u | wc -l) == 3 ]]; }
 
+heal_until_balanced() {
+  local n deadline=$((SECONDS + 8))
+  while ((SECONDS < deadline)); do
+    ! is_balanced || return 0
+    sleep 0.2
+  done
+  for n in 1 2 3; do heal $n; done
+  return 1
+}
+
 lab_help() {
   cat <<END
 The members export $work/export at 192.0.2.101, .102 and .103. Their logs are $work/member1.log and so on. Try:

@@ -31,6 +31,7 @@ type fixture struct {
 	exports []*export.Export
 	dir     *statedir.Dir
 	limits  clients.Limits
+	member  *Member
 	// short says that descriptors are. crashes has a restart find the records as they were before it.
 	short   atomic.Bool
 	crashes bool
@@ -75,8 +76,12 @@ func (f *fixture) start() {
 	var log *logrus.Logger
 	var err error
 	log, f.logs = logtest.NewNullLogger()
-	f.table, f.locks, f.grace = export.NewTable(handle.Key{}, f.exports), lock.NewTable(lock.Limits{}), lock.NewGrace(Lease)
-	f.server, err = New(Config{Table: f.table, State: f.dir.Store(), Locks: f.locks, Grace: f.grace, Limits: f.limits, Log: log})
+	var key handle.Key
+	if f.dir != nil {
+		key = f.dir.Key
+	}
+	f.table, f.locks, f.grace = export.NewTable(key, f.exports), lock.NewTable(lock.Limits{}), lock.NewGrace(Lease)
+	f.server, err = New(Config{Table: f.table, State: f.dir.Store(), Member: f.member, Locks: f.locks, Grace: f.grace, Limits: f.limits, Log: log})
 	must(f.t, err)
 	f.server.clients.ShortOfDescriptors = f.short.Load
 	f.dispatcher = rpc.NewDispatcher(log, f.server.Program())

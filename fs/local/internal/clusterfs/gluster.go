@@ -46,7 +46,7 @@ func (m *Mount) CanOpenByGFID() bool { return m.hasGFIDs }
 
 // OpenByGFID returns a new O_PATH descriptor for an ID of the scheme ByGFID, and fills st.
 func (m *Mount) OpenByGFID(id *fs.ID, st *unix.Stat_t) (int, fs.Errno) {
-	g := fileid.Generation(id)
+	g := bytes.Clone(fileid.Generation(id)) // Otherwise every call's ID would have to be on the heap.
 	fd, errno := sys.OpenBeneath(m.volumeFD, fmt.Sprintf("%s/%x-%x-%x-%x-%x", gfidDir, g[:4], g[4:6], g[6:8], g[8:10], g[10:]), unix.O_PATH)
 	if errno != 0 {
 		return -1, staleIfMissing(errno)
