@@ -77,9 +77,12 @@ type Call struct {
 	dropped   bool
 }
 
-// Drop keeps the call from being answered, whatever its procedure returns. Unless the call came in a datagram, its client
-// sends it again only on a new connection, so the procedure should end this one too.
+// Drop keeps the call from being answered, whatever its procedure returns. The procedure must also end the connection, if there is one,
+// with Peer.Conn. The client then sends the call again on a new one.
 func (c *Call) Drop() { c.dropped, c.Refused = true, true }
+
+// Dropped tells a transport that the call has no reply because of Drop.
+func (c *Call) Dropped() bool { return c.dropped }
 
 // WillBlock announces that the procedure is about to wait, so that other calls
 // on the connection need not.

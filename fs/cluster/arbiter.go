@@ -125,7 +125,7 @@ func (m *member) answerHolds(ctx context.Context, q holdsQuestion) bool {
 // storageIsIntact checks the mounts afresh. However many ask while they hang, only one thread waits for them.
 func (r *run) storageIsIntact(ctx context.Context) bool {
 	return r.storageChecks.next(ctx, func() bool {
-		found, err := r.host.CheckStorage()
-		return err == nil && !r.hasLostSession(found.Sessions)
+		found, _ := r.host.CheckStorage()
+		return !r.hasLostLocks(&found)
 	})
 }

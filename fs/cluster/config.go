@@ -37,8 +37,8 @@ type Config struct {
 
 	// Node is the member's name, by default the host's.
 	Node string
-	// NodeAddress is where other members reach this one, and where pNFS clients do while it has no service address. By default
-	// it is the address from which this host reaches etcd, and DefaultPeerPort.
+	// NodeAddress is where other members reach this one. By default it is the address from which this host reaches etcd,
+	// and DefaultPeerPort. If it is given, or there are no ServiceAddresses, pNFS clients use it while the member has none of those.
 	NodeAddress netip.AddrPort
 	// ServiceAddresses are those that the live members share out.
 	ServiceAddresses []ServiceAddress

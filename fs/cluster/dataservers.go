@@ -37,14 +37,14 @@ func (m *member) DataServers(local netip.Addr) (servers []pnfs.DataServer) {
 		if node != m.Node {
 			addr = dataAddress(view, node, local.Is4())
 		}
-		if addr.IsValid() && (!view.Drained[node] || node == m.Node) {
+		if addr.IsValid() && addr.IsLoopback() == local.IsLoopback() && (!view.Drained[node] || node == m.Node) {
 			servers = append(servers, pnfs.DataServer{Addr: addr, RDMAPort: member.RDMAPort, TCPPort: member.TCPPort})
 		}
 	}
 	return servers
 }
 
-// dataAddress returns the lowest service address of a family that a member has, or else its own, or else none.
+// dataAddress returns the lowest service address of a family that a member has, or else its DataAddress.
 func dataAddress(view *store.View, node string, is4 bool) (lowest netip.Addr) {
 	member := view.Members[node]
 	var own netip.Addr
@@ -53,7 +53,7 @@ func dataAddress(view *store.View, node string, is4 bool) (lowest netip.Addr) {
 		switch {
 		case view.Service(name).Run != member.Run:
 		case err != nil:
-			own = view.Runs[member.Run].Peer.Addr()
+			own = member.DataAddress
 		case addr.Is4() == is4 && (!lowest.IsValid() || addr.Less(lowest)):
 			lowest = addr
 		}
@@ -83,13 +83,13 @@ func (m *member) Ask(ctx context.Context, q pnfs.Query) wire4.Status {
 	if r == nil {
 		return wire4.ErrBadStateID
 	}
-	q.From = m.peers.Addr().String()
+	q.From = r.id
 	tag, _ := pnfs.TagOf(q.StateID)
 	view := r.view.Load()
 	for name, service := range view.Services {
 		if tagOf(service) == tag && view.NodeOf(service.Run) != "" {
 			status, err := call(ctx, m, authorizeMethod, m.answerAuthorize, view.Runs[service.Run].Peer, authorization{name, service.Revision, q})
-			if err == nil && status != wire4.ErrBadStateID { // Otherwise two tenures may have the same tag.
+			if err == nil && status != wire4.ErrBadStateID { // Another tenure may have the same tag.
 				return status
 			}
 		}
@@ -97,8 +97,9 @@ func (m *member) Ask(ctx context.Context, q pnfs.Query) wire4.Status {
 	return wire4.ErrBadStateID
 }
 
+// answerAuthorize grants nothing to a data server that is not in its view, since it could not fence that one.
 func (m *member) answerAuthorize(_ context.Context, a authorization) wire4.Status {
-	if r := m.current.Load(); r != nil {
+	if r := m.current.Load(); r != nil && r.view.Load().NodeOf(a.From) != "" {
 		if service := r.runningService(a.Service, a.Revision); service != nil {
 			return service.Authorize(&a.Query)
 		}
@@ -106,12 +107,26 @@ func (m *member) answerAuthorize(_ context.Context, a authorization) wire4.Statu
 	return wire4.ErrBadStateID
 }
 
-func (m *member) Fence(ctx context.Context, dataServer string, f pnfs.Fence) error {
-	peer, err := netip.ParseAddrPort(dataServer)
-	if err == nil {
-		_, err = call(ctx, m, fenceMethod, m.answerFence, peer, f)
+func (m *member) Fence(ctx context.Context, dataServer string, f pnfs.Fence) bool {
+	r := m.current.Load()
+	if r == nil {
+		return false
 	}
-	return err
+	hasGone := func(v *store.View) bool { return v.IsFree(store.Service{Run: dataServer}) }
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		r.awaitView(ctx, hasGone)
+		cancel()
+	}()
+	for view := r.view.Load(); !hasGone(view); view = r.view.Load() {
+		if _, err := call(ctx, m, fenceMethod, m.answerFence, view.Runs[dataServer].Peer, f); err == nil {
+			return true
+		} else if !pause(ctx, m.renewalInterval()/10) {
+			break
+		}
+	}
+	return false
 }
 
 func (m *member) answerFence(_ context.Context, f pnfs.Fence) struct{} {

@@ -3,12 +3,9 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
-	"os/exec"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/cluster/internal/peers"
@@ -17,13 +14,6 @@ import (
 
 // This file tidies up after members that have gone. The oldest member does that at once, and each other one a timeout
 // later than the one before, in case that cannot.
-
-const (
-	cephProgram = "ceph"
-	cephTimeout = 20 * time.Second
-)
-
-var errNoCephProgram = errors.New("the program ceph is not in PATH, and is needed to evict a dead member from CephFS; install ceph-common")
 
 // A hello is how a member is, by its own account.
 type hello struct {
@@ -62,6 +52,8 @@ func (r *run) tidy() {
 			var err error
 			switch age := time.Since(noticed[c]); {
 			case age < turn && view.Runs[c.run].Node != r.Node:
+			case len(view.Runs[c.run].CephClients) > 0 && view.Runs[c.run].Node != r.Node && time.Since(r.began) < r.Timeout:
+				// After an outage of etcd the others are coming back too, with mounts that must not be evicted.
 			case c.run != "":
 				err = r.fence(view, c.run)
 			default:
@@ -111,9 +103,9 @@ func seniority(view *store.View, node string) (older int) {
 	return older
 }
 
-// fence makes sure that a run whose lease has ended cannot reach the filesystem, and has no locks there. Its process has stopped
-// or been killed, so that leaves a mount whose host or daemon has died, which CephFS would wait five minutes for. Eviction
-// breaks a mount that is alive, so it spares those that a running server still has.
+// fence frees the services of a run whose lease has ended. Its process has stopped or been killed, so that leaves a mount whose
+// host or daemon has died. GlusterFS gives such a one up by itself, but CephFS would wait five minutes, and so is told to evict it.
+// Eviction breaks a mount that is alive, so it spares those that a running server still has.
 func (r *run) fence(view *store.View, id string) error {
 	dead := view.Runs[id]
 	toEvict := slices.Clone(dead.CephClients)
@@ -131,7 +123,7 @@ func (r *run) fence(view *store.View, id string) error {
 		cancel()
 	}
 	for _, client := range toEvict {
-		if _, err := runCeph(r.alive, "client", "evict", fmt.Sprint("id=", client)); err != nil {
+		if err := tellCeph(r.alive, "client", "evict", fmt.Sprint("id=", client)); err != nil {
 			return fmt.Errorf("evict the CephFS client %d of %s: %w", client, dead.Node, err)
 		}
 		r.counts.evictions.Add(1)
@@ -145,20 +137,6 @@ func (r *run) fence(view *store.View, id string) error {
 	}
 	r.awaitView(r.alive, func(v *store.View) bool { return v.IsFree(store.Service{Run: id}) })
 	return nil
-}
-
-// runCeph gives a command to every metadata server. The program finds its configuration and its key as it always does.
-func runCeph(ctx context.Context, command ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, cephTimeout)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, cephProgram, append([]string{"tell", "mds.*"}, command...)...)
-	cmd.WaitDelay = time.Second
-	output, err := cmd.CombinedOutput()
-	if err != nil {
-		lines := strings.Split(strings.TrimSpace(string(output)), "\n")
-		return "", fmt.Errorf("%s: %w: %s", strings.Join(cmd.Args, " "), cmp.Or(ctx.Err(), err), lines[len(lines)-1])
-	}
-	return string(output), nil
 }
 
 // tidyService is for a service that no live member can take, such as the own addresses of one that has gone. Locks wait for it

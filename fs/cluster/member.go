@@ -171,16 +171,21 @@ func (m *member) awaitName() error {
 		if err != nil {
 			return err
 		}
-		if err := m.checkName(view); err == nil || time.Now().After(giveUp) {
+		if err := m.checkUnique(view); err == nil || time.Now().After(giveUp) {
 			return err
 		}
 	}
 }
 
-// checkName accepts a member of the same instance, which is dead, since this process has its state directory.
-func (m *member) checkName(view *store.View) error {
+// checkUnique accepts a member of the same instance, which is dead, since this process has its state directory.
+func (m *member) checkUnique(view *store.View) error {
 	if other, taken := view.Members[m.Node]; taken && other.Instance != m.instance {
 		return fmt.Errorf("the server at %s is already the member %q; give each a name of its own", view.Runs[other.Run].Peer, m.Node)
+	}
+	for node, other := range view.Members {
+		if node != m.Node && view.Runs[other.Run].Peer == m.peers.Addr() {
+			return fmt.Errorf("the member %q is at %s too; give each a node address at which the others reach it", node, m.peers.Addr())
+		}
 	}
 	return nil
 }

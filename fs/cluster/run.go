@@ -15,6 +15,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/cluster/internal/plan"
 	"github.com/nfsrdmad/nfsrdmad/fs/cluster/internal/store"
 	"github.com/nfsrdmad/nfsrdmad/fs/cluster/internal/watchdog"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/membership"
 )
 
 // A run is a member's time under one lease.
@@ -26,9 +27,11 @@ type run struct {
 	alive context.Context
 	lose  context.CancelCauseFunc
 	// renewed is the watchdog.Time at which the last renewal that succeeded was sent.
-	renewed  atomic.Int64
-	view     atomic.Pointer[store.View]
-	sessions atomic.Pointer[[]string]
+	renewed atomic.Int64
+	view    atomic.Pointer[store.View]
+	// mounts is the storage as act last saw it.
+	mounts atomic.Pointer[membership.Storage]
+	began  time.Time
 	// steady is nil during a grace period.
 	steady        atomic.Pointer[steadyState]
 	confirmations rounds[*steadyState]
@@ -65,18 +68,18 @@ func (m *member) join(ctx context.Context) (*run, error) {
 	}
 	view, err := m.store.Read(ctx)
 	if err == nil {
-		err = m.checkName(view)
+		err = m.checkUnique(view)
 	}
 	if err != nil {
 		return nil, err
 	}
-	r := &run{member: m, id: rand.Text(), firstSeen: map[string]time.Time{}}
-	r.sessions.Store(&m.storage.Load().Sessions)
+	r := &run{member: m, id: rand.Text(), began: time.Now(), firstSeen: map[string]time.Time{}}
+	r.mounts.Store(&m.storage.Load().Storage)
 	r.renewed.Store(int64(watchdog.Now()))
 	if r.lease, err = m.store.Grant(ctx, m.Timeout); err != nil {
 		return nil, err
 	}
-	self, fencing := r.describe()
+	self, fencing, _ := r.describe(view)
 	if err := m.store.Register(ctx, r.lease, m.Node, view.Members[m.Node].Revision, self, fencing); err != nil {
 		return nil, err
 	}
@@ -87,17 +90,22 @@ func (m *member) join(ctx context.Context) (*run, error) {
 	return r, nil
 }
 
-// describe returns what the member should say of itself now.
-func (r *run) describe() (store.Member, store.Run) {
-	storage, ports := r.storage.Load(), r.host.Settings()
+// describe returns what the member should say of itself now, and the state of the storage on which that rests.
+func (r *run) describe(view *store.View) (store.Member, store.Run, *storageState) {
+	storage, hangs, unfit := r.judgeStorage(view)
+	ports := r.host.Settings()
 	self := store.Member{Run: r.id, Instance: r.instance, Version: r.Version, Exports: storage.Digest, RDMAPort: ports.RDMAPort, TCPPort: ports.TCPPort}
+	// The address from which it reaches etcd may be on a network that clients do not have.
+	if r.NodeAddress.Addr().IsValid() || len(r.addresses) == 0 {
+		self.DataAddress = r.peers.Addr().Addr()
+	}
 	var problems []string
 	for _, name := range r.services() {
 		a, floats := r.addresses[name]
 		last, hasFailed := r.failed.Load(name)
 		switch {
-		case storage.err != nil:
-			problems = []string{storage.err.Error()}
+		case unfit != nil:
+			problems = []string{unfit.Error()}
 		case hasFailed && time.Since(last.(*failure).when) < 3*r.Timeout:
 			problems = append(problems, last.(*failure).err.Error())
 		case !floats || a.Usable():
@@ -106,8 +114,8 @@ func (r *run) describe() (store.Member, store.Run) {
 			problems = append(problems, a.Interface+" is down")
 		}
 	}
-	self.Problem = strings.Join(slices.Compact(problems), "; ")
-	return self, store.Run{Node: r.Node, Peer: r.peers.Addr(), CephClients: storage.CephClients}
+	self.StorageHangs, self.Problem = hangs, strings.Join(slices.Compact(problems), "; ")
+	return self, store.Run{Node: r.Node, Peer: r.peers.Addr(), CephClients: storage.CephClients}, storage
 }
 
 // serve does the member's part of the plan until the run is lost or ctx ends, and returns when the run's locks are gone.
@@ -155,22 +163,22 @@ func (r *run) serve(ctx context.Context) {
 func (r *run) act(view *store.View) {
 	ctx, cancel := context.WithTimeout(r.alive, r.Timeout/4)
 	defer cancel()
-	self, fencing := r.describe()
-	sessions := r.storage.Load().Sessions
+	self, fencing, storage := r.describe(view)
 	said, wasFencing := view.Members[r.Node], view.Runs[r.id]
 	self.Revision, self.Joined = said.Revision, said.Joined
 	switch {
 	case said.Run != r.id:
 		r.lose(errors.New("etcd no longer has this member"))
 		return
-	case r.hasLostSession(sessions):
-		r.lose(errors.New("a mount has had to connect again, and has lost its locks"))
+	case r.hasLostLocks(&storage.Storage):
+		// The run is then fenced, which evicts the CephFS client of a mount whose daemon has died.
+		r.lose(errors.New("a mount has lost its connection, and with it its locks"))
 		return
 	case !reflect.DeepEqual(self, said) || !reflect.DeepEqual(fencing, wasFencing):
 		r.store.Register(ctx, r.lease, r.Node, said.Revision, self, fencing)
 	}
 
-	r.sessions.Store(&sessions)
+	r.mounts.Store(&storage.Storage)
 
 	for id := range r.firstSeen {
 		if view.NodeOf(id) == "" {
@@ -191,6 +199,7 @@ func (r *run) act(view *store.View) {
 		case t != nil && (!wanted || t.Revision != service.Revision):
 			t.giveUp()
 		case t != nil:
+		case r.view.Load().Service(name) != service: // A tenure may have ended since this step began.
 		case service.Run == r.id:
 			r.startTenure(service)
 		case wanted && view.IsFree(service):
@@ -199,14 +208,12 @@ func (r *run) act(view *store.View) {
 	}
 }
 
-// hasLostSession reports whether a session that the run's mounts have had is not among those that they have now.
-func (r *run) hasLostSession(now []string) bool {
-	return slices.ContainsFunc(*r.sessions.Load(), func(had string) bool { return had != "" && !slices.Contains(now, had) })
-}
-
-// renew keeps the lease, and with it puts off the kill. A tenure that cannot be closed holds its address and its locks, so
-// the member then lets itself be killed and fenced.
+// renew keeps the lease, and with it puts off the kill. It does not wait for one renewal before it sends the next, which may go
+// to an endpoint that works. A tenure that cannot be closed holds its locks, so the member then lets itself be killed and fenced.
 func (r *run) renew() {
+	var renewing sync.WaitGroup
+	defer renewing.Wait()
+	var mu sync.Mutex
 	for pause(r.alive, r.renewalInterval()) {
 		for _, t := range r.tenures.Range {
 			if t.(*tenure).isStuck() {
@@ -214,16 +221,20 @@ func (r *run) renew() {
 				return
 			}
 		}
-		sent := watchdog.Now()
-		ctx, cancel := context.WithTimeout(r.alive, r.Timeout/5)
-		err := r.store.Renew(ctx, r.lease)
-		cancel()
-		if err == store.ErrLost {
-			r.lose(errors.New("this member's lease in etcd has ended"))
-		} else if err == nil && r.mayServe() {
-			r.renewed.Store(int64(sent))
-			r.watchdog.KillAt(r.killTime())
-		}
+		renewing.Go(func() {
+			sent := watchdog.Now()
+			ctx, cancel := context.WithTimeout(r.alive, r.Timeout/2)
+			defer cancel()
+			err := r.store.Renew(ctx, r.lease)
+			mu.Lock()
+			defer mu.Unlock()
+			if err == store.ErrLost {
+				r.lose(errors.New("this member's lease in etcd has ended"))
+			} else if err == nil && r.mayServe() && int64(sent) > r.renewed.Load() {
+				r.renewed.Store(int64(sent))
+				r.watchdog.KillAt(r.killTime())
+			}
+		})
 	}
 }
 

@@ -1,8 +1,8 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -83,6 +83,9 @@ func describeMembers(view *store.View, self string) (all []MemberStatus) {
 		byNode[run.Node] = MemberStatus{Peer: run.Peer, Problem: "it has died, and has yet to be fenced"}
 	}
 	for node, m := range view.Members {
+		if m.StorageHangs {
+			m.Problem = cmp.Or(m.Problem, errHangs.Error())
+		}
 		byNode[node] = MemberStatus{
 			Version: m.Version, Peer: view.Runs[m.Run].Peer, Alive: true, Problem: m.Problem, SameExports: m.Exports == view.Members[self].Exports,
 		}
@@ -123,7 +126,7 @@ func (public *Member) Check(ctx context.Context) (faults []string) {
 		calling.Go(func() { found[i] = m.checkMember(ctx, other) })
 	}
 	if len(m.storage.Load().CephClients) > 0 {
-		if _, err := runCeph(ctx, "client", "ls", "id=0"); err != nil {
+		if err := tellCeph(ctx, "client", "ls", "id=0"); err != nil {
 			faults = append(faults, "this member could not evict a dead one from CephFS: "+err.Error())
 		}
 	}
@@ -153,61 +156,13 @@ func (m *member) checkMember(ctx context.Context, other MemberStatus) (faults []
 	if err != nil {
 		return append(faults, fmt.Sprintf("%s does not answer at %s, so no lock can be granted: %v", other.Node, other.Peer, err))
 	}
+	if r := m.current.Load(); r != nil && answer.Run == r.id {
+		return append(faults, fmt.Sprintf("%s is this member's own address, so no lock can be granted; give %s another node address", other.Peer, other.Node))
+	}
 	// Its clock was read at some time during the call.
 	if offset := max(sent.Sub(answer.Time), time.Until(answer.Time)); offset > maxClockOffset {
 		faults = append(faults, fmt.Sprintf("the clock of %s is at least %v off this member's, so clients may miss a change to a file",
 			other.Node, offset.Round(time.Millisecond)))
 	}
 	return faults
-}
-
-var errNotJoined = errors.New("this member has no lease in etcd")
-
-// Drain has a member leave its service addresses and the stripe to the others, until Resume, even if it restarts. It returns when
-// they serve those addresses, and the clients have reclaimed their locks.
-func (public *Member) Drain(ctx context.Context, node string) error {
-	r := public.m.current.Load()
-	if r == nil {
-		return errNotJoined
-	}
-	view := r.view.Load()
-	if _, known := view.Members[node]; !known {
-		return fmt.Errorf("the cluster has no live member %q", node)
-	}
-	drained := *view
-	drained.Drained = maps.Clone(view.Drained)
-	drained.Drained[node] = true
-	var moving []string
-	for name, owner := range plan.Make(&drained, func(string) bool { return false }) {
-		if owner == node && plan.IsAddress(name) {
-			return fmt.Errorf("no other member can take %s; if another program moves it, have that do so first", name)
-		} else if plan.IsAddress(name) && view.NodeOf(view.Service(name).Run) == node {
-			moving = append(moving, name)
-		}
-	}
-	if err := r.store.SetDrained(ctx, node, true); err != nil {
-		return err
-	}
-	if r.awaitView(ctx, func(v *store.View) bool {
-		return v.Drained[node] && !slices.ContainsFunc(moving, func(name string) bool {
-			owner := v.NodeOf(v.Service(name).Run)
-			return owner == "" || owner == node || v.Service(name).Recovering
-		})
-	}) == nil {
-		return errors.New("stopped waiting for the addresses to move")
-	}
-	return nil
-}
-
-// Resume undoes Drain.
-func (public *Member) Resume(ctx context.Context, node string) error {
-	r := public.m.current.Load()
-	if r == nil {
-		return errNotJoined
-	}
-	view := r.view.Load()
-	if _, known := view.Members[node]; !known && !view.Drained[node] {
-		return fmt.Errorf("the cluster has no member %q", node)
-	}
-	return r.store.SetDrained(ctx, node, false)
 }

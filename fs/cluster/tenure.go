@@ -116,9 +116,12 @@ func (t *tenure) serve() error {
 
 	t.closing.Store(new(time.Now()))
 	defer t.closing.Store(nil)
+	finishing, cancel := context.WithTimeout(r.alive, r.renewalInterval())
+	service.Quiesce(finishing)
+	cancel()
 	t.running.Store(nil)
 	service.Stop()
-	defer context.AfterFunc(r.alive, endWrites)()
+	defer context.AfterFunc(r.alive, endWrites)() // From here on, the end of the run must not be held up by etcd.
 	if address.Interface != "" {
 		time.Sleep(disconnectTime)
 		if err := address.Remove(); err != nil {

@@ -122,7 +122,9 @@ func (b *Backend) changeAttr(c *fs.Caller, n *node, set fs.SetAttr, out *fs.Chan
 	})
 	if errno == unix.EACCES && writer >= 0 && b.mount.Engine == clusterfs.CephFUSE && set.Fields&setOwner == 0 {
 		// ceph-fuse checks the mode again, though the file is open, and so refuses an owner whom checkIO has let pass.
-		errno = applyAttr(n.PathFD, writer, &fs.SetAttr{Fields: fs.SetSize, Size: set.Size})
+		if errno = b.dropPrivileges(c, n, &st); errno == 0 {
+			errno = applyAttr(n.PathFD, writer, &fs.SetAttr{Fields: fs.SetSize, Size: set.Size})
+		}
 		if set.Fields &^= fs.SetSize; errno == 0 {
 			errno = b.daemon.RunAs(c, func() fs.Errno { return applyAttr(n.PathFD, -1, &set) })
 		}

@@ -190,6 +190,9 @@ func (b *Backend) write(c *fs.Caller, n *node, offset uint64, data []byte, out *
 	if errno != 0 {
 		return 0, errno
 	}
+	if errno := b.dropPrivileges(c, n, &st); errno != 0 {
+		return 0, errno
+	}
 	t := transfer{buffered: fd, direct: -1}
 	if b.mayGoDirect(len(data)) {
 		b.addDirect(c, n, &n.DirectWriter, &t)
@@ -255,7 +258,7 @@ func (b *Backend) Commit(c *fs.Caller, id fs.ID, out *fs.Change) fs.Errno {
 		b.dropFlushed(n)
 	}
 	if b.shared {
-		b.Session() // A flush can succeed on a new connection, though what was written on the old one is lost.
+		b.checkSession() // A flush can succeed on a new connection, though what was written on the old one is lost.
 	}
 	// A commit changes nothing, so one moment serves as both before and after.
 	b.readAttr(n, &out.After)

@@ -82,9 +82,8 @@ type Backend struct {
 	changedOnlyHere bool
 	// shared is Options.Shared.
 	shared bool
-	// session is the last result of Session.
-	sessionMu sync.Mutex
-	session   string
+	// session is the mount's, as checkSession last saw it.
+	session atomic.Pointer[string]
 
 	ioMode IOMode
 	ring   uring.Reader

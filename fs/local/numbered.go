@@ -20,7 +20,7 @@ func (b *Backend) WhyNumbered() string { return b.numbers.Reason() }
 // openChild returns an O_PATH descriptor and the ID for a name in dir, and fills st. c has the
 // right to search dir.
 func (b *Backend) openChild(c *fs.Caller, dir *node, name string, st *unix.Stat_t) (fd int, id fs.ID, errno fs.Errno) {
-	if b.mount.Reserves(fileid.Inode(&dir.ID), name) {
+	if b.mount.Reserves(fileid.Inode(&dir.ID), name, b.shared) {
 		return -1, id, unix.EPERM
 	}
 	numbered := b.numbers.HasChild(&dir.ID, name)

@@ -40,8 +40,8 @@ func (b *Backend) changeRange(c *fs.Caller, id *fs.ID, stable bool, work func(wr
 		if errno := b.checkIO(c, n, st, fs.MayWrite); errno != 0 {
 			return errno
 		}
-		if st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 && b.mount.IsFUSE() {
-			return unix.EOPNOTSUPP // These daemons would leave the bits set, which they do not when the client writes instead.
+		if errno := b.dropPrivileges(c, n, st); errno != 0 {
+			return errno
 		}
 		b.awaitDirectWrites(c, n)
 		writer, errno := b.openForIO(c, n, &n.Writer)

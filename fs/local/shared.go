@@ -1,8 +1,9 @@
 package local
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
+	"math/rand/v2"
 
 	"golang.org/x/sys/unix"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/fileid"
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/nameindex"
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/numbers"
+	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/sys"
 )
 
 // This file chooses how IDs are made and opened, which decides whether other servers can share them.
@@ -19,7 +21,9 @@ import (
 func (b *Backend) chooseIdentity(statfs *unix.Statfs_t, opts Options) (err error) {
 	switch {
 	case b.mount.Engine == clusterfs.CephFUSE:
-		// CephFS never gives an inode number to a second file.
+		// CephFS never gives an inode number to a second file, but those in snapshots last only as long as the mount.
+		b.tree.SnapshotEpoch, _ = b.mount.CephClient()
+		b.tree.SnapshotEpoch = cmp.Or(b.tree.SnapshotEpoch, rand.Uint64()|1)
 		if !fileid.CanOpenByNodeID(b.tree.RootFD, &b.tree.RootID) {
 			b.index = nameindex.New(&b.tree, opts.StateDir)
 		}
@@ -51,7 +55,7 @@ func (b *Backend) openIdentified(c *fs.Caller, id *fs.ID, st *unix.Stat_t) (int,
 	switch {
 	case b.isFromBeforeGFIDs(id):
 		return b.inodeIndex.Open(c, id, st)
-	case b.mount.Engine == clusterfs.CephFUSE && clusterfs.IsCephSnapshot(fileid.Inode(id)):
+	case b.tree.WithEpoch(*id) != *id:
 		return -1, unix.ESTALE
 	case b.index != nil:
 		return b.index.Open(c, id, st)
@@ -76,18 +80,20 @@ func (b *Backend) checkShared() error {
 	case b.remote && b.mount.Engine == clusterfs.Other, b.numbers != nil:
 		return errors.New("this filesystem cannot be served by a cluster, since its handles or its caches are one host's alone; use CephFS or GlusterFS")
 	}
-	if err := b.mount.CheckCoherent(); err != nil {
+	if _, err := b.checkSession(); err != nil {
 		return err
 	}
 	if b.index != nil {
 		return errors.New("this filesystem cannot be served by a cluster, since it opens no file by its handle; the server needs CAP_DAC_READ_SEARCH for that")
 	}
-	if _, err := b.Session(); err != nil {
-		return fmt.Errorf("identify its mount: %w", err)
+	if !b.changedOnlyHere {
+		return nil
 	}
-	if b.changedOnlyHere {
-		b.log.Warn("this filesystem is local, so only members on this host can serve the same files")
+	var stx unix.Statx_t
+	if unix.Statx(b.tree.RootFD, "", unix.AT_EMPTY_PATH, 0, &stx) != nil || stx.Attributes&unix.STATX_ATTR_MOUNT_ROOT == 0 {
+		return errors.New("it is on a local filesystem, which the other members do not have; mount CephFS or GlusterFS there first")
 	}
+	b.log.Warn("this filesystem is local, so only members on this host can serve the same files")
 	return nil
 }
 
@@ -98,17 +104,44 @@ func (b *Backend) RootID() fs.ID { return b.tree.RootID }
 // filesystem. It changes when the mount starts a new session.
 func (b *Backend) CephClient() (uint64, error) { return b.mount.CephClient() }
 
-// Session returns a text that changes whenever the backend's mount may have lost its locks, as when it has had to connect
-// to CephFS or GlusterFS again. The write verifier then changes too. It needs Options.Shared.
+// Session returns a text that changes whenever the backend's mount may have lost its locks, as when it has lost a connection
+// to CephFS or GlusterFS. It needs Options.Shared.
 func (b *Backend) Session() (string, error) {
+	session, err := b.checkSession()
+	if err != nil {
+		return "", err
+	}
+	connections, err := b.mount.Connections()
+	return session + connections, err
+}
+
+// checkSession changes the write verifier if the mount has connected anew. Its settings may have changed then too.
+func (b *Backend) checkSession() (string, error) {
 	now, err := b.mount.Session()
-	b.sessionMu.Lock()
-	defer b.sessionMu.Unlock()
-	if err != nil || now != b.session {
-		b.cache.Verifier.Add(1)
-		b.session = now
+	if last := b.session.Load(); err == nil && last != nil && *last == now {
+		return now, nil
+	}
+	b.cache.Verifier.Add(1)
+	if err == nil {
+		err = b.mount.CheckCoherent()
+	}
+	if err == nil {
+		b.session.Store(&now)
 	}
 	return now, err
+}
+
+// dropPrivileges clears a file's setuid and setgid bits before a user other than root changes its data. Where the page cache is
+// bypassed the kernel leaves that to the FUSE daemon, and these two do not do it.
+func (b *Backend) dropPrivileges(c *fs.Caller, n *node, st *unix.Stat_t) fs.Errno {
+	bits := st.Mode & unix.S_ISUID
+	if st.Mode&unix.S_IXGRP != 0 {
+		bits |= st.Mode & unix.S_ISGID
+	}
+	if bits == 0 || !b.mount.IsFUSE() || !b.daemon.CanSwitch || c.UID == 0 {
+		return 0
+	}
+	return sys.Chmod(n.PathFD, st.Mode&sys.ModeBits&^bits)
 }
 
 // bypassesPageCache reports whether every read goes to a FUSE daemon, as checkShared has made sure.

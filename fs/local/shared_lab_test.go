@@ -4,11 +4,11 @@ package local
 
 import (
 	"encoding/binary"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -124,13 +124,38 @@ func TestSharedReservedNames(t *testing.T) {
 	want(t, "the filesystem has such a name", reached > 0, true)
 }
 
-func TestSharedCopyLeavesNoSetuidFile(t *testing.T) {
+func TestSharedChangesLeaveNoSetuidFile(t *testing.T) {
 	e, _ := sharedPair(t)
-	from, to := e.put("from", "new"), e.put("to", "old")
-	must(t, errors.Join(os.Chmod(e.path("from"), 0o644), unix.Chmod(e.path("to"), 0o4777)))
-	_, errno := e.Copy(&fs.Caller{UID: 4001, GID: 4001}, from, to, 0, 0, 3)
-	want(t, "Copy", errno, unix.EOPNOTSUPP)
-	want(t, "content", e.content(to), "old")
-	want(t, "Write", e.write(&fs.Caller{UID: 4001, GID: 4001}, to, "new", fs.FileSync), 0)
-	want(t, "mode", e.mode(to), 0o777)
+	user, from, to := &fs.Caller{UID: 4001, GID: 4001}, e.put("from", "new"), e.put("to", "old")
+	must(t, os.Chmod(e.path("from"), 0o644))
+	for name, change := range map[string]func() fs.Errno{
+		"Write":    func() fs.Errno { return e.write(user, to, "new", fs.FileSync) },
+		"truncate": func() fs.Errno { return e.set(user, to, fs.SetAttr{Fields: fs.SetSize, Size: 1}) },
+		"Copy": func() fs.Errno {
+			_, errno := e.Copy(user, from, to, 0, 0, 3)
+			return errno
+		},
+	} {
+		must(t, unix.Chmod(e.path("to"), 0o6777))
+		want(t, name, change(), 0)
+		want(t, "mode after "+name, e.mode(to), 0o777)
+	}
+}
+
+// A server that is in no cluster serves the snapshots of ceph-fuse, under IDs that no other mount takes for another's.
+func TestSharedSnapshots(t *testing.T) {
+	a, b := sharedPair(t)
+	a.put("file", "old")
+	if os.Mkdir(a.path(".snap/before"), 0o755) != nil {
+		session, _ := a.Session()
+		want(t, "GlusterFS is connected to its one brick", strings.HasPrefix(session, "gluster ") && strings.HasSuffix(session, " true"), true)
+		return
+	}
+	defer os.Remove(a.path(".snap/before"))
+	a.put("file", "new")
+	single := openExport(t, a.dir, Options{})
+	id := single.find(".snap/before/file")
+	single.evictAll()
+	want(t, "content", single.content(id), "old")
+	want(t, "on another mount", b.getAttr(id), unix.ESTALE)
 }

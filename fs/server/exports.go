@@ -210,6 +210,7 @@ func (s *Server) openExports(specs []reconcile.Spec, stateDir string, io local.I
 		s.cleanups = append(s.cleanups, neverFails(s.member.cluster.Close))
 	}
 	s.table = export.NewTable(key, nil)
+	s.table.Shared = s.member != nil
 	s.exports = reconcile.New(s.table, options, s.log)
 	s.cleanups = append(s.cleanups, func() error { return s.exports.Close(s.stopDeadline) })
 	return s.load(specs)

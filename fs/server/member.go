@@ -80,11 +80,12 @@ func (m *member) Settings() membership.Settings {
 
 func (m *member) CheckStorage() (storage membership.Storage, err error) {
 	var roots []string
+	storage.Sessions = map[any]string{}
 	asked := map[*export.Filesystem]bool{}
 	for _, e := range m.table.All() {
-		root, err := checkMount(e, &storage, asked)
-		if err != nil {
-			return storage, fmt.Errorf("the mount of %s is broken: %w", e.Path, err)
+		root, failure := checkMount(e, &storage, asked)
+		if failure != nil {
+			storage.Broken, err = true, fmt.Errorf("the mount of %s is broken: %w", e.Path, failure)
 		}
 		roots = append(roots, fmt.Sprintf("%x %x", e.ID, root.Bytes()))
 	}
@@ -94,7 +95,7 @@ func (m *member) CheckStorage() (storage membership.Storage, err error) {
 	slices.Sort(roots)
 	slices.Sort(storage.CephClients)
 	storage.Digest = fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(roots, "\n"))))
-	return storage, nil
+	return storage, err
 }
 
 // checkMount returns an export's root, and adds its mount to storage unless that has been asked already.
@@ -114,10 +115,13 @@ func checkMount(e *export.Export, storage *membership.Storage, asked map[*export
 	}
 	session, err := dir.Session()
 	client, clientErr := dir.CephClient()
-	if storage.Sessions = append(storage.Sessions, session); client != 0 {
+	if err = cmp.Or(err, clientErr); err != nil {
+		return fs.ID{}, err
+	}
+	if storage.Sessions[e.Filesystem] = session; client != 0 {
 		storage.CephClients = append(storage.CephClients, client)
 	}
-	return dir.RootID(), cmp.Or(err, clientErr)
+	return dir.RootID(), nil
 }
 
 func (m *member) HasLocks() bool {

@@ -25,8 +25,10 @@ type tenure struct {
 	// own has the service's programs.
 	own []rpc.Program
 
-	stopped atomic.Bool
-	// running counts the calls. Each adds itself before it reads stopped, so Close either waits for it or it does not run.
+	// quiet holds new calls back until ended is closed, which follows stopped.
+	quiet, stopped atomic.Bool
+	ended          chan struct{}
+	// running counts the calls. Each adds itself before it reads quiet, so Close either waits for it or it does not run.
 	running atomic.Int64
 }
 
@@ -34,7 +36,7 @@ type tenure struct {
 const pollInterval = 10 * time.Millisecond
 
 func newTenure(m *member, v *service) *tenure {
-	return &tenure{service: v, member: m, own: v.programs()}
+	return &tenure{service: v, member: m, own: v.programs(), ended: make(chan struct{})}
 }
 
 func (t *tenure) AwaitRecovery(ctx context.Context) bool {
@@ -56,8 +58,19 @@ func (t *tenure) AwaitRecovery(ctx context.Context) bool {
 
 func (t *tenure) Authorize(q *pnfs.Query) wire4.Status { return t.nfs4.Authorize(q) }
 
+// Quiesce keeps a client from sending a REMOVE or the like to the next member, though this one has carried it out.
+func (t *tenure) Quiesce(ctx context.Context) {
+	t.quiet.Store(true)
+	for t.running.Load() > 0 && ctx.Err() == nil {
+		time.Sleep(pollInterval)
+	}
+	time.Sleep(pollInterval) // The last replies are on their way.
+}
+
 func (t *tenure) Stop() {
+	t.quiet.Store(true)
 	t.stopped.Store(true)
+	defer close(t.ended)
 	t.member.tenures.CompareAndDelete(t.name, t)
 	t.grace.Stop()
 	if t.nlm != nil {
@@ -117,18 +130,27 @@ func (m *member) guard(program rpc.Program, pick func(*tenure) *rpc.Program) rpc
 // run drops a call that it cannot answer, since any status would reach the application. The client then connects again.
 func (m *member) run(call *rpc.Call, pick func(*tenure) *rpc.Program) rpc.Status {
 	if t := m.of(call); t != nil {
-		t.running.Add(1)
-		defer t.running.Add(-1)
-		if !t.stopped.Load() && m.cluster.MayServe() {
-			if status := pick(t).Procedures[call.Procedure].Run(call); !t.stopped.Load() {
-				return status
-			}
+		if status, ran := t.run(call, pick(t)); ran {
+			return status
+		} else if t.quiet.Load() && call.Peer.Conn != nil {
+			call.WillBlock()
+			<-t.ended // To end the connection now would lose the replies of its other calls.
 		}
 	}
 	if call.Drop(); call.Peer.Conn != nil {
 		call.Peer.Conn.Abort(net.ErrClosed)
 	}
 	return rpc.SystemError
+}
+
+func (t *tenure) run(call *rpc.Call, program *rpc.Program) (status rpc.Status, mayAnswer bool) {
+	t.running.Add(1)
+	defer t.running.Add(-1)
+	if t.quiet.Load() || !t.member.cluster.MayServe() {
+		return status, false
+	}
+	status = program.Procedures[call.Procedure].Run(call)
+	return status, !t.stopped.Load()
 }
 
 // programs guards the programs that all services share, and returns them with those of which each has its own.

@@ -20,6 +20,10 @@ var (
 
 // Reply takes a call back from serving.Conn and posts its reply.
 func (c *conn) Reply(call *serving.Call, reply []byte) {
+	if call.RPC.Dropped() {
+		c.Drop(call)
+		return
+	}
 	x := call.Owner.(*exchange)
 	x.chain.Reset()
 	if err := x.prepareReply(reply); err != nil {

@@ -26,7 +26,7 @@ func newLinuxLab(t *testing.T, engine string, driver guest.Driver) linuxLab {
 	return linuxLab{lab.Start(t, lab.Options{Engine: engine, InNetwork: g.InNetwork}), g}
 }
 
-const v4, v3 = "vers=4.2,proto=rdma,port=20049", "vers=3,proto=rdma,port=20049"
+const v4 = "vers=4.2,proto=rdma,port=20049"
 
 // mount mounts a service address at /mnt/N.
 func (l linuxLab) mount(t *testing.T, n int, options string) {
@@ -60,8 +60,8 @@ func acknowledged(t *testing.T, p *guest.Process) int {
 	return strings.Count(result.Stdout, "\n")
 }
 
-// failOver returns how long the writer was held up.
-func failOver(t *testing.T, l linuxLab, options, fault string) time.Duration {
+// failOver logs how long the writer was held up.
+func failOver(t *testing.T, l linuxLab, options, fault string) {
 	l.Enter(t)
 	l.guest.Run(t, "rpcbind; rpc.statd --no-notify")
 	l.mount(t, 1, options)
@@ -99,7 +99,6 @@ func failOver(t *testing.T, l linuxLab, options, fault string) time.Duration {
 	lab.Await(t, "the lock, once the writer has ended", func() bool { return rival.TryLock() == nil })
 	l.Run(t, `seq -f %%32767.0f 0 %d | on %d cmp - %s/locked`, acknowledged(t, p)-1, otherThan(victim), lab.Export)
 	t.Logf("after %s the writer resumed in %.1f s, and all its %d blocks are there", fault, heldUp.Seconds(), acknowledged(t, p))
-	return heldUp
 }
 
 func TestLinuxKeepsItsLockThroughAFailover(t *testing.T) {

@@ -37,10 +37,10 @@ func entry(n uint64) []byte { return fmt.Appendf(nil, "%*d\n", entrySize-1, n) }
 
 type contender struct {
 	*daemon.Roamer
-	id     int32
-	ledger *ledger
-	random *rand.Rand
-	turns  atomic.Int64
+	id      int32
+	ledger  *ledger
+	random  *rand.Rand
+	hadTurn atomic.Bool
 }
 
 // takeTurn returns nil without a turn if it cannot have the lock.
@@ -62,7 +62,7 @@ func (c *contender) takeTurn() error {
 	if err == nil {
 		err = c.Write(count*entrySize, entry(count), call3.Unstable)
 	}
-	time.Sleep(time.Duration(c.random.IntN(100)) * time.Millisecond)
+	time.Sleep(time.Duration(c.random.IntN(60)) * time.Millisecond)
 	if err == nil {
 		err = c.Write(0, binary.BigEndian.AppendUint64(nil, count), call3.Stability(c.random.IntN(3)))
 	}
@@ -71,7 +71,7 @@ func (c *contender) takeTurn() error {
 	}
 	c.ledger.acknowledged.Store(count)
 	c.ledger.holder.Store(0)
-	c.turns.Add(1)
+	c.hadTurn.Store(true)
 	return c.Unlock()
 }
 
@@ -112,8 +112,10 @@ func runRounds(t *testing.T, engine string) {
 	}
 	awaitTurns := func() {
 		for _, c := range contenders {
-			before := c.turns.Load()
-			lab.Await(t, fmt.Sprint("a turn of client ", c.id), func() bool { return c.turns.Load() > before || t.Failed() })
+			c.hadTurn.Store(false)
+		}
+		for _, c := range contenders {
+			lab.Await(t, fmt.Sprint("a turn of client ", c.id), func() bool { return c.hadTurn.Load() || t.Failed() })
 		}
 	}
 

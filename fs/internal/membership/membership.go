@@ -42,7 +42,7 @@ type Host interface {
 	// ClaimsLocks reports whether a service's records name a client that may have locks.
 	ClaimsLocks(statedir.Store) (bool, error)
 	Settings() Settings
-	// CheckStorage fails if a mount is broken, and so may have lost its locks. It may hang with the storage.
+	// CheckStorage fails if the host should have no clients, as when a mount is broken. It may hang with the storage.
 	CheckStorage() (Storage, error)
 	// HasLocks reports whether any client has a lock.
 	HasLocks() bool
@@ -61,9 +61,11 @@ type Settings struct {
 
 // Storage describes the mounts under a Host's exports.
 type Storage struct {
-	// Sessions has a text for each mount, which changes when that may have lost its locks.
-	Sessions []string
-	// CephClients are the numbers by which its CephFS mounts are evicted, in order.
+	// Sessions has a text for each mount that works, which changes when that may have lost its locks.
+	Sessions map[any]string
+	// Broken says that some mount does not.
+	Broken bool
+	// CephClients are the numbers by which those of CephFS are evicted, in order.
 	CephClients []uint64
 	// Digest is the same for two members if they export the same directories under the same paths.
 	Digest string
@@ -83,6 +85,8 @@ type Service interface {
 	AwaitRecovery(ctx context.Context) bool
 	// Authorize is the far end of Member.Ask.
 	Authorize(*pnfs.Query) wire4.Status
+	// Quiesce starts no more calls, and waits until those that are running have replied or ctx ends. Stop follows.
+	Quiesce(ctx context.Context)
 	// Stop answers no more calls, not even those that are running, and drops the connections. It does not wait.
 	Stop()
 	// Close follows Stop. It returns when the service's calls have ended and its locks have left the filesystem.

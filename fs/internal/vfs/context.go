@@ -19,6 +19,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/exports/export"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/exports/handle"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/deleg"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/support/transient"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 )
 
@@ -168,6 +169,14 @@ func (v *Context) Waiving(checks Checks, run func()) {
 	v.waive = checks
 	defer func() { v.waive = 0 }()
 	run()
+}
+
+// ForClient returns the errno that a client is to be told of. A member of a cluster whose mount is broken asks it to try again.
+func (v *Context) ForClient(errno fs.Errno) fs.Errno {
+	if v.table.Shared && transient.IsDisconnected(errno) {
+		return syscall.EAGAIN
+	}
+	return errno
 }
 
 // Leave ends a call. Until then, the export that the call last entered is not retired.

@@ -70,9 +70,10 @@ start_ceph() {
   ceph osd pool create meta 8 && ceph osd pool create data 8
   ceph fs new fs meta data && ceph-mds -i a
   await "Ceph's metadata server" bash -c 'ceph mds stat | grep -q up:active'
+  ceph-mds -i standby
 }
 
-mount_ceph() { mount_fuse "$1" ceph-fuse -f $work/export --fuse_disable_pagecache=true; }
+mount_ceph() { mount_fuse "$1" "${2:-$work/export}" ceph-fuse -f --fuse_disable_pagecache=true; }
 
 start_gluster() {
   need glusterd glusterfs-server
@@ -82,21 +83,21 @@ start_gluster() {
   gluster --mode=script volume create lab 198.51.100.1:$work/brick force
   # A brick gives up a silent client, and with it that client's locks, before the members do.
   for option in performance.{write-behind,stat-prefetch,quick-read,open-behind}=off \
-    server.{keepalive-time,keepalive-interval}=1 server.keepalive-count=2 server.tcp-user-timeout=3 network.ping-timeout=10; do
+    server.{keepalive-time,keepalive-interval}=1 server.keepalive-count=2 {server,client}.tcp-user-timeout=3; do
     gluster --mode=script volume set lab "${option%=*}" "${option#*=}"
   done
   gluster --mode=script volume start lab
 }
 
 mount_gluster() {
-  mount_fuse "$1" glusterfs -N -s 198.51.100.1 --volfile-id=lab --aux-gfid-mount --attribute-timeout=0 --entry-timeout=0 \
-    --direct-io-mode=enable $work/export
+  mount_fuse "$1" "${2:-$work/export}" glusterfs -N -s 198.51.100.1 --volfile-id=lab --aux-gfid-mount \
+    --attribute-timeout=0 --entry-timeout=0 --direct-io-mode=enable
 }
 
-mount_fuse() { # N COMMAND...
-  background "mount$1" nsenter -t "${hosts[$1]}" --net --mount "${@:2}"
+mount_fuse() { # N DIR COMMAND...
+  background "mount$1" nsenter -t "${hosts[$1]}" --net --mount "${@:3}" "$2"
   mounts[$1]=$!
-  await "the mount of member $1" on "$1" mountpoint -q $work/export
+  await "the mount of member $1" on "$1" mountpoint -q "$2"
 }
 
 make_network() {
@@ -144,13 +145,16 @@ start_member() {
   servers[$1]=$!
 }
 
-is_running() { kill -0 "${servers[$1]:-none}" 2>/dev/null; }
-has_ended() { ! kill -0 "$1" 2>/dev/null; }
+# A process that has been killed counts as ended even while one of its threads still waits for a mount.
+has_ended() { ! grep -qs '^State:.[^Z]' "/proc/$1/status"; }
+is_running() { ! has_ended "${servers[$1]:-none}"; }
+is_gone() { [[ ! -e /proc/$1 ]]; }
 signal_member() { kill "-$2" "${servers[$1]}"; }
-stop_member() { signal_member "$1" TERM && await "the end of member $1" has_ended "${servers[$1]}"; }
+stop_member() { signal_member "$1" TERM && await "the end of member $1" is_gone "${servers[$1]}"; }
 kill_member() { signal_member "$1" KILL; }
 pause_member() { signal_member "$1" STOP; }
 cut_etcd() { on "$1" ip route add blackhole 198.51.100.2; }
+cut_storage() { on "$1" ip route add blackhole 198.51.100.1; }
 cut_host() { ip link set "front$1" nomaster && ip link set "back$1" nomaster; }
 
 # crash_host N is a loss of power: nothing that ends there is heard of.
@@ -163,19 +167,24 @@ crash_host() {
 heal() {
   ip link set "front$1" master front
   ip link set "back$1" master back
-  on "$1" ip route del blackhole 198.51.100.2 2>/dev/null || true
-  if is_running "$1"; then
-    signal_member "$1" CONT
-    is_evicted "$1" || return 0
-    kill_member "$1"
-  fi
-  await "the end of member $1" has_ended "${servers[$1]:-none}"
-  if [[ $engine != local ]] && { has_ended "${mounts[$1]}" || is_evicted "$1"; }; then
-    kill -KILL "${mounts[$1]}" 2>/dev/null || true
+  on "$1" ip route flush type blackhole
+  ! is_running "$1" || signal_member "$1" CONT
+  if is_running "$1" && mount_works "$1"; then return; fi
+  kill_member "$1" 2>/dev/null
+  sleep 0.2
+  if [[ $engine != local ]] && ! { is_gone "${servers[$1]:-none}" && mount_works "$1"; }; then
+    kill -KILL "${mounts[$1]}" 2>/dev/null
     on "$1" umount --lazy $work/export
     "mount_$engine" "$1"
   fi
+  await "the end of member $1" is_gone "${servers[$1]:-none}"
   start_member "$1"
+}
+
+# mount_works N does not wait for a mount that hangs, which no signal could interrupt.
+mount_works() {
+  local answer
+  ! is_evicted "$1" && read -rt 2 answer < <(on "$1" stat -c %i $work/export 2>/dev/null) && [[ $answer ]]
 }
 
 is_evicted() { [[ $engine == ceph ]] && ceph osd blocklist ls 2>/dev/null | grep -qF "$(ceph_address "$1")"; }
@@ -193,7 +202,12 @@ limit_links() {
   done
 }
 
-is_balanced() { [[ $(on 1 "$program" cluster | awk '$3 == "served" { print $2 }' | sort -u | wc -l) == 3 ]]; }
+is_balanced() {
+  local n
+  for n in 1 2 3; do
+    [[ $(on $n ip -oneline address show front | grep -c ' 192.0.2.10[123]/') == 1 ]] || return 1
+  done
+}
 
 heal_until_balanced() {
   local n deadline=$((SECONDS + 8))
@@ -214,7 +228,7 @@ The members export $work/export at 192.0.2.101, .102 and .103. Their logs are $w
   kill_member 1; nfsrdmad ls 'nfs://192.0.2.101$work/export?vers=4.2'; heal 1
   mount -t nfs -o vers=4.2 192.0.2.102:$work/export /mnt
 
-The other faults are pause_member, cut_etcd, cut_host and crash_host. 'exit' ends it all.
+The other faults are pause_member, cut_etcd, cut_storage, cut_host and crash_host. 'exit' ends it all.
 END
 }
 

@@ -11,11 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/nfsrdmad/nfsrdmad/cmd/nfsrdmad/internal/cli"
-	"github.com/nfsrdmad/nfsrdmad/fs/cluster"
-	"github.com/nfsrdmad/nfsrdmad/fs/server"
 )
 
-// NewClusterCommand returns the cluster command, with drain and resume below it.
+// NewClusterCommand returns the cluster command, with drain, resume and forget below it.
 func NewClusterCommand() *cobra.Command {
 	cmd := newListingCommand[ClusterReport](&cobra.Command{
 		Use:   "cluster",
@@ -24,7 +22,8 @@ func NewClusterCommand() *cobra.Command {
 	})
 	cmd.AddCommand(
 		newMemberCommand("drain", "Move a member's service addresses to the others, and wait until their clients have reclaimed"),
-		newMemberCommand("resume", "Let a member that was drained have service addresses again"))
+		newMemberCommand("resume", "Let a member that was drained have service addresses again"),
+		newForgetCommand())
 	return cmd
 }
 
@@ -41,6 +40,36 @@ func newMemberCommand(name, short string) *cobra.Command {
 	}
 	f.addForChange(cmd)
 	return cmd
+}
+
+func newForgetCommand() *cobra.Command {
+	var f commonFlags
+	cmd := &cobra.Command{
+		Use: "forget NODE", Short: "Take over from a dead member that could not be evicted from CephFS",
+		Long: "Take over from a dead member that could not be evicted from CephFS. First make sure that its host is off, or evict it yourself.",
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return runChange[forgotten](cmd, &f, request{Command: "forget", Node: args[0]})
+		},
+	}
+	f.addForChange(cmd)
+	return cmd
+}
+
+type forgotten struct {
+	process
+	Node string `json:"node"`
+}
+
+func (d *Daemon) forget(ctx context.Context, asked request) (any, error) {
+	if d.Cluster == nil {
+		return nil, errNoCluster
+	}
+	return forgotten{Node: asked.Node}, d.Cluster.Forget(ctx, asked.Node)
+}
+
+func (f *forgotten) print(table io.Writer) {
+	fmt.Fprintf(table, "The addresses of %s are free.\n", f.Node)
 }
 
 var errNoCluster = errors.New("the server is in no cluster; see --cluster in 'nfsrdmad serve --help'")
@@ -174,52 +203,4 @@ func (s *drainState) print(table io.Writer) {
 	} else {
 		fmt.Fprintf(table, "%s may have service addresses again.\n", s.Node)
 	}
-}
-
-var (
-	clusterJoined    = describe("cluster_joined", "Whether this member has its lease in etcd, and so serves.", "cluster", "node")
-	clusterGrace     = describe("cluster_grace", "Whether new locks wait, on every member.")
-	clusterMembers   = describe("cluster_members", "Members, as this one sees them.", "state")
-	clusterAddresses = describe("cluster_addresses", "Service addresses in the whole cluster.", "state")
-	clusterHeld      = describe("cluster_address_held", "Whether this member serves a service address.", "address")
-	clusterEvents    = describe("cluster_events_total", "Joins, addresses taken, CephFS clients evicted, and rounds of calls before locks.", "event")
-	etcdRequests     = describe("etcd_requests_total", "Requests that this member has made to etcd, apart from its watch.", "type")
-	layouts          = describe("layouts", "pNFS layouts that clients hold.")
-)
-
-func (d *Daemon) collectCluster(served server.Status, out samples) {
-	if d.Cluster == nil {
-		return
-	}
-	status := d.Cluster.Status()
-	out.flag(clusterJoined, status.Joined, status.Name, status.Node)
-	out.flag(clusterGrace, status.Grace)
-	out.gauge(layouts, served.Layouts)
-	members, addresses := map[string]int64{"up": 0, "drained": 0, "down": 0}, map[string]int64{"served": 0, "recovering": 0, "unserved": 0}
-	for _, m := range status.Members {
-		members[memberState(m.Alive, m.Drained)]++
-	}
-	for _, s := range status.Services {
-		if s.Address.IsValid() {
-			addresses[serviceState(s.Node, s.Recovering)]++
-			out.flag(clusterHeld, s.Node == status.Node, s.Address.String())
-		}
-	}
-	for state, n := range members {
-		out.gauge(clusterMembers, n, state)
-	}
-	for state, n := range addresses {
-		out.gauge(clusterAddresses, n, state)
-	}
-	collectClusterCounts(status.Counts, out)
-}
-
-func collectClusterCounts(counts cluster.Counts, out samples) {
-	out.count(clusterEvents, counts.Joins, "join")
-	out.count(clusterEvents, counts.Takeovers, "takeover")
-	out.count(clusterEvents, counts.Evictions, "eviction")
-	out.count(clusterEvents, counts.LockRounds, "lock_round")
-	out.count(etcdRequests, counts.EtcdReads, "read")
-	out.count(etcdRequests, counts.EtcdWrites, "write")
-	out.count(etcdRequests, counts.EtcdRenewals, "renewal")
 }

@@ -55,7 +55,7 @@ type request struct {
 	Command string `json:"command"`
 	// Client is the argument of evict. It is bytes since a client's name need not be UTF-8.
 	Client []byte `json:"client,omitzero"`
-	// Node is the argument of drain and resume.
+	// Node is the argument of drain, resume and forget.
 	Node string `json:"node,omitzero"`
 }
 
@@ -78,6 +78,7 @@ var handlers = map[string]handler{
 	"cluster":   {run: (*Daemon).cluster},
 	"drain":     {run: (*Daemon).setDrained, changes: true},
 	"resume":    {run: (*Daemon).setDrained, changes: true},
+	"forget":    {run: (*Daemon).forget, changes: true},
 	"evict":     {run: (*Daemon).evict, changes: true},
 	"reload":    {run: (*Daemon).reload, changes: true},
 }

@@ -23,10 +23,13 @@ type Member struct {
 	// Offers has the services that it could take now.
 	Offers []string `json:"offers"`
 	// Problem says why it offers fewer than it was asked to.
-	Problem  string `json:"problem,omitzero"`
-	Exports  string `json:"exports"`
-	RDMAPort uint16 `json:"rdma_port"`
-	TCPPort  uint16 `json:"tcp_port"`
+	Problem      string `json:"problem,omitzero"`
+	StorageHangs bool   `json:"storage_hangs,omitzero"`
+	Exports      string `json:"exports"`
+	// DataAddress, if valid, is where pNFS clients reach it while it has no service address.
+	DataAddress netip.Addr `json:"data_address,omitzero"`
+	RDMAPort    uint16     `json:"rdma_port"`
+	TCPPort     uint16     `json:"tcp_port"`
 
 	// Revision is when the key was last written, and Joined when it was made.
 	Revision int64 `json:"-"`

@@ -21,6 +21,8 @@ type Table struct {
 	// claims. Kerberos says that the server speaks those flavors.
 	Accounts             *accounts.Database
 	ManageGIDs, Kerberos bool
+	// Shared says that the server is in a cluster. It too is set before the first call.
+	Shared bool
 	// Delegations has those of all the exports, since several may reach one file.
 	Delegations deleg.Table
 

@@ -144,7 +144,7 @@ func (r *request) encodeStatus(errno fs.Errno) {
 	if errno == vfs.ErrWrongSecurity {
 		status = wire3.ErrAccess
 	} else if errno != 0 {
-		status = wire3.StatusOf(errno)
+		status = wire3.StatusOf(r.vfs.ForClient(errno))
 	}
 	r.reply.Uint32(uint32(status))
 	r.call.Failed = status != wire3.OK

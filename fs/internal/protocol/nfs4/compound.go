@@ -232,7 +232,7 @@ func (c *compound) status(errno fs.Errno) wire4.Status {
 		return wire4.ErrWrongSec
 	}
 	c.errno = errno
-	return wire4.StatusOf(errno)
+	return wire4.StatusOf(c.vfs.ForClient(errno))
 }
 
 // logFailure logs the errno behind an I/O error or a server fault, since the status does not show

@@ -47,10 +47,8 @@ func (c *compound) layoutGet(op *args.Op) wire4.Status {
 		return wire4.ErrBadIOMode
 	case op.Length < minLength, !isValidRange(op.Offset, op.Length), !isValidRange(op.Offset, minLength):
 		return wire4.ErrInval
-	case !c.hasLayouts():
+	case !c.hasLayouts(), mode == wire4.IOReadWrite && c.readOnly():
 		return wire4.ErrLayoutUnavailable
-	case mode == wire4.IOReadWrite && c.readOnly():
-		return wire4.ErrBadIOMode
 	}
 	handle := string(c.handle())
 	if int(op.Count) < 4+layoutSize+xdr.Padded(len(handle)) {
@@ -68,7 +66,7 @@ func (c *compound) layoutGet(op *args.Op) wire4.Status {
 	}
 	e := c.reply
 	e.Bool(true) // It ends with the client's last open of the file.
-	id.Encode(e)
+	c.returnStateID(id)
 	e.Uint32(1)
 	e.Uint64(0)
 	e.Uint64(lengthToEOF)

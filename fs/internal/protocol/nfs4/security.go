@@ -27,7 +27,8 @@ var kerberosOID = []byte{0x2a, 0x86, 0x48, 0x86, 0xf7, 0x12, 1, 2, 2}
 // those in mayAllow, so that it can release the state of a user whose ticket has expired.
 var (
 	mustEnforce = operationSet(nfs4op.BindConnToSession, nfs4op.ExchangeID, nfs4op.CreateSession, nfs4op.DestroySession, nfs4op.DestroyClientID)
-	mayAllow    = operationSet(nfs4op.Close, nfs4op.OpenDowngrade, nfs4op.LockU, nfs4op.DelegReturn, nfs4op.TestStateID, nfs4op.FreeStateID)
+	mayAllow    = operationSet(nfs4op.Close, nfs4op.OpenDowngrade, nfs4op.LockU, nfs4op.DelegReturn, nfs4op.LayoutReturn,
+		nfs4op.TestStateID, nfs4op.FreeStateID)
 )
 
 func operationSet(codes ...nfs4op.Op) (set wire4.Bitmap) {

@@ -94,6 +94,9 @@ func (s *Server) restartReclaimTimer(r *reclaimer) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if r.unnotified == 0 {
+			if s.Locks.Arbiter != nil { // Other members now grant locks, even if this grace period goes on.
+				delete(s.reclaimers, r.addr)
+			}
 			s.Grace.ReclaimComplete(r)
 		} else if s.ctx.Err() == nil && s.Grace.Active() {
 			s.restartReclaimTimer(r)

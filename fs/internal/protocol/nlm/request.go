@@ -107,6 +107,9 @@ func useIf(excludesReaders bool) deleg.Use {
 }
 
 func (r *request) statusOf(err error) status {
+	if errno, ok := err.(fs.Errno); ok {
+		err = r.vfs.ForClient(errno)
+	}
 	r.conflict = lock.AsConflict(err)
 	if r.conflict != nil {
 		return denied

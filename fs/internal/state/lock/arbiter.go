@@ -41,6 +41,7 @@ func (f *file) lockWithArbiter(c *fs.Caller, l fs.Lock) error {
 	if err == nil && l.Kind == fs.ReadLock {
 		err = f.lockInBackend(c, l)
 	}
+	// A single lock that met a conflict has changed nothing.
 	if err != nil && (AsConflict(err) == nil || len(parts) > 1) {
 		f.restoreInBackend(l.First, l.Last)
 	}

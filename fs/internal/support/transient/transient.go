@@ -21,3 +21,9 @@ func Final(errno syscall.Errno) syscall.Errno {
 	}
 	return errno
 }
+
+// IsDisconnected reports whether errno says that a mount has lost its filesystem. In a cluster that is temporary, since
+// another member takes the client over.
+func IsDisconnected(errno syscall.Errno) bool {
+	return errno == syscall.ENOTCONN || errno == syscall.ESHUTDOWN || errno == syscall.ECONNABORTED
+}

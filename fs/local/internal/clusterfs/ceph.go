@@ -14,9 +14,6 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/sys"
 )
 
-// IsCephSnapshot recognizes the inode numbers of ceph-fuse that have a tag for a snapshot in their top 16 bits.
-func IsCephSnapshot(inode uint64) bool { return inode>>48 != 0 }
-
 // CephClient returns the number of the mount's session, by which a metadata server evicts it. It is 0 if the
 // filesystem is not CephFS.
 func (m *Mount) CephClient() (uint64, error) {

@@ -81,10 +81,10 @@ func (m *Mount) Close() {
 
 // Reserves reports whether a name in a directory is one that the filesystem's client makes up, and that NFS
 // clients must not reach. Those of GlusterFS have its passwords, and lead to any file past the directories
-// above it. In a snapshot, ceph-fuse gives inode numbers that mean another snapshot on another mount.
-func (m *Mount) Reserves(dirInode uint64, name string) bool {
+// above it. The snapshots of ceph-fuse are reserved only if the files are shared, since no other mount could open their IDs.
+func (m *Mount) Reserves(dirInode uint64, name string, shared bool) bool {
 	return m.Engine == Gluster && dirInode == topInode && (name == gfidDir || name == metaDir) ||
-		m.Engine == CephFUSE && name == ".snap"
+		shared && m.Engine == CephFUSE && name == ".snap"
 }
 
 // Session returns a text that changes whenever the mount's locks or its uncommitted data may have been lost, as when it

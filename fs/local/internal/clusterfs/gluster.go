@@ -2,6 +2,7 @@ package clusterfs
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -128,6 +129,26 @@ func (m *Mount) glusterSession() (string, error) {
 	return fmt.Sprintf("gluster %.8x", sha256.Sum256(bytes.Join(connectionIDs.FindAll(graph, -1), nil))), err
 }
 
+var brickClients = regexp.MustCompile(`(?m)^volume (\S+)\n\s*type protocol/client$`)
+
+// Connections returns a text that says which bricks of GlusterFS the mount is connected to. A brick drops a client's locks with
+// its connection, while the client goes on with the other bricks.
+func (m *Mount) Connections() (connected string, _ error) {
+	if m.Engine != Gluster {
+		return "", nil
+	}
+	graph, err := m.readMeta(graphFile)
+	for _, client := range brickClients.FindAllSubmatch(graph, -1) {
+		state, failure := m.readMeta("graphs/active/" + string(client[1]) + "/private")
+		connected, err = fmt.Sprint(connected, " ", bytes.Contains(state, []byte("\nconnected = 1\n"))), cmp.Or(err, failure)
+	}
+	return connected, err
+}
+
+// shortUserTimeout matches a timeout after which the kernel discards what a brick has not acknowledged. Without one, a write that
+// was held up in a network partition could arrive after those of the member that took over.
+var shortUserTimeout = regexp.MustCompile(`option transport.tcp-user-timeout [1-4]\n`)
+
 // checkGluster reads the client's settings from its directory .meta.
 func (m *Mount) checkGluster() error {
 	if m.volumeFD < 0 {
@@ -146,6 +167,9 @@ func (m *Mount) checkGluster() error {
 		if bytes.Contains(graph, []byte("type performance/"+translator.kind+"\n")) {
 			cures = append(cures, "run 'gluster volume set VOLUME performance."+translator.option+" off'")
 		}
+	}
+	if !shortUserTimeout.Match(graph) {
+		cures = append(cures, "run 'gluster volume set VOLUME client.tcp-user-timeout 4'")
 	}
 	if cures != nil {
 		return fmt.Errorf("this mount would serve stale data or stale handles; %s", strings.Join(cures, ", and "))

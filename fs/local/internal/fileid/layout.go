@@ -37,6 +37,12 @@ func makeID(s Scheme, number uint64, rest []byte) (fs.ID, bool) {
 	return fs.MakeID(append(binary.BigEndian.AppendUint64([]byte{byte(s)}, number), rest...))
 }
 
+// MakeByBirthTime returns an ID of the scheme ByBirthTime, with a time in whole seconds.
+func MakeByBirthTime(inode, seconds uint64) fs.ID {
+	id, _ := makeID(ByBirthTime, inode, append(binary.BigEndian.AppendUint64(nil, seconds), 0, 0, 0, 0))
+	return id
+}
+
 // MakeNumbered returns an ID of the scheme Numbered.
 func MakeNumbered(number, tag uint64) fs.ID {
 	id, _ := makeID(Numbered, number, binary.BigEndian.AppendUint64(nil, tag))

@@ -23,6 +23,8 @@ type Tree struct {
 	RootID  fs.ID
 	RootKey sys.InodeKey
 	Scheme  fileid.Scheme
+	// SnapshotEpoch stands for a mount of ceph-fuse, and is 0 on any other filesystem.
+	SnapshotEpoch uint64
 	// subvolume is that of the root on btrfs, and otherwise 0.
 	subvolume uint64
 	// hidden holds the directories that clients must not reach.
@@ -92,11 +94,21 @@ func (t *Tree) Identify(fd int, st *unix.Stat_t) (id fs.ID, errno fs.Errno) {
 		id = t.RootID // The root has no GFID in its ID, so that mounts from before that scheme go on.
 	} else if errno == 0 {
 		id, errno = t.Scheme.Identify(fd, st)
+		id = t.WithEpoch(id)
 	}
 	if errno != 0 {
 		unix.Close(fd)
 	}
 	return id, errno
+}
+
+// WithEpoch puts SnapshotEpoch in place of the birth time in the ID of a file in a snapshot. The top 16 bits of its inode number
+// are a tag that ceph-fuse has given that snapshot, and that means another one on another mount.
+func (t *Tree) WithEpoch(id fs.ID) fs.ID {
+	if t.SnapshotEpoch == 0 || fileid.SchemeOf(&id) != fileid.ByBirthTime || fileid.Inode(&id)>>48 == 0 {
+		return id
+	}
+	return fileid.MakeByBirthTime(fileid.Inode(&id), t.SnapshotEpoch)
 }
 
 // upward is as many steps to the parent as fit in a path.

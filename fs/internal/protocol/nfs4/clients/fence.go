@@ -52,41 +52,55 @@ func (c *Client) noteLostRight(s *state) {
 	}
 }
 
-// FenceDataServers returns when no data server allows what the client has given up or lost. It calls willBlock first if
-// it must ask any.
+// FenceDataServers ends the grants for what a client has given up. It calls willBlock first if it must ask any data server.
+// The client has had the replies to its own I/O, so one that does not answer is waited for only until its grants have run out.
 func (r *Registry) FenceDataServers(c *Client, willBlock func()) {
 	c.mu.Lock()
-	lost := c.lostRights
-	c.lostRights = nil
+	lost, dataServers := c.lostRights, c.dataServers
+	if c.lostRights = nil; len(lost) > 0 {
+		dataServers = maps.Clone(dataServers)
+	}
 	c.mu.Unlock()
 	if len(lost) == 0 {
 		return
 	}
 	willBlock()
+	f := pnfs.Fence{Client: []byte(c.owner)} // For several files it ends all grants, and is asked again for those that still hold.
 	if len(lost) == 1 {
-		r.fence(c, &lost[0])
-	} else {
-		r.fence(c, nil) // A data server asks again for whatever the client still has.
+		f.File = &lost[0]
 	}
-}
-
-// fence tells the data servers that may have a grant for the client. For one that does not answer, it waits until
-// its grants have run out.
-func (r *Registry) fence(c *Client, file *pnfs.File) {
-	c.mu.Lock()
-	maps.DeleteFunc(c.dataServers, func(_ string, until time.Time) bool { return time.Since(until) > r.Lease })
-	dataServers := maps.Clone(c.dataServers)
-	c.mu.Unlock()
 	var told sync.WaitGroup
 	for name, until := range dataServers {
-		told.Go(func() {
-			// One whose grants have run out is told too, since I/O that began under them may still be running.
-			ctx, cancel := context.WithTimeout(r.closing, pnfs.GrantTime)
-			defer cancel()
-			if r.Cluster.Fence(ctx, name, pnfs.Fence{Client: []byte(c.owner), File: file}) != nil {
-				time.Sleep(time.Until(until))
-			}
-		})
+		if time.Now().Before(until) {
+			told.Go(func() {
+				ctx, cancel := context.WithDeadline(r.closing, until)
+				defer cancel()
+				r.fence(ctx, name, f, until)
+			})
+		}
 	}
 	told.Wait()
+}
+
+// fenceRemoved returns when no data server has or could start I/O for these clients, however long that takes.
+func (r *Registry) fenceRemoved(removed []*Client) {
+	const atOnce = 256
+	var told sync.WaitGroup
+	room := make(chan struct{}, atOnce)
+	for _, c := range removed {
+		for name, until := range c.dataServers { // Nothing adds to those of a removed client.
+			room <- struct{}{}
+			told.Go(func() {
+				r.fence(r.closing, name, pnfs.Fence{Client: []byte(c.owner)}, until)
+				<-room
+			})
+		}
+	}
+	told.Wait()
+}
+
+func (r *Registry) fence(ctx context.Context, dataServer string, f pnfs.Fence, grantsEnd time.Time) {
+	if !r.Cluster.Fence(ctx, dataServer, f) {
+		time.Sleep(time.Until(grantsEnd))
+	}
 }

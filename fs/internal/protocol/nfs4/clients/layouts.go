@@ -42,11 +42,19 @@ type LayoutRequest struct {
 
 func layoutKey(file lock.File) ownerKey { return ownerKey{file: file, kind: layoutState} }
 
-// findLayout accepts any seqid that the layout has had, because a client may have several requests under way
-// (RFC 8881 section 12.5.5.2.1.4). The caller holds c.mu.
+// findAnyOn accepts any seqid that a state of the file has had, because a client may have several requests for layouts under
+// way (RFC 8881 section 12.5.5.2.1.4). The caller holds c.mu.
+func (c *Client) findAnyOn(file lock.File, id wire4.StateID) (*state, wire4.Status) {
+	s, status := c.find(wire4.StateID{Other: id.Other})
+	if status == wire4.OK && (s.file != file || id.Seq != 0 && int32(id.Seq-s.id.Seq) > 0) {
+		return nil, wire4.ErrBadStateID
+	}
+	return s, status
+}
+
 func (c *Client) findLayout(file lock.File, id wire4.StateID) (*state, wire4.Status) {
-	s, status := c.findOn(file, wire4.StateID{Other: id.Other}, layoutState)
-	if status == wire4.OK && id.Seq != 0 && int32(id.Seq-s.id.Seq) > 0 {
+	s, status := c.findAnyOn(file, id)
+	if status == wire4.OK && s.kind != layoutState {
 		return nil, wire4.ErrBadStateID
 	}
 	return s, status
@@ -70,11 +78,13 @@ func (r *Registry) accessOf(c *Client, file lock.File) (access wire4.Share) {
 func (r *Registry) GetLayout(c *Client, q *LayoutRequest) (wire4.StateID, *pnfs.Device, wire4.Status) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	given, status := c.find(wire4.StateID{Other: q.StateID.Other})
-	if status == wire4.OK && (given.file != q.File || q.StateID.Seq != 0 && int32(q.StateID.Seq-given.id.Seq) > 0) {
-		status = wire4.ErrBadStateID
-	}
+	given, status := c.findAnyOn(q.File, q.StateID)
 	s := c.byOwner.Get(layoutKey(q.File))
+	if status == wire4.OK && s != nil && s.layout.deadline != nil && given != s {
+		// A client that does not name the layout has forgotten it, and will never return it.
+		r.dropModes(s, wire4.IOAny)
+		s = nil
+	}
 	switch {
 	case status != wire4.OK:
 	case q.Mode == wire4.IOReadWrite && r.accessOf(c, q.File)&wire4.ShareWrite == 0:
@@ -84,9 +94,7 @@ func (r *Registry) GetLayout(c *Client, q *LayoutRequest) (wire4.StateID, *pnfs.
 	case s != nil:
 	case q.Device.IsStale():
 		status = wire4.ErrDelay // Restripe may have passed this client already.
-	case !r.chargeState(c):
-		status = wire4.ErrLayoutUnavailable
-	default:
+	default: // It is charged to no budget, since each layout has an open.
 		s = &state{ownerKey: layoutKey(q.File), layout: &layout{handle: q.Handle, device: q.Device}}
 		r.add(c, s)
 		if c.devices.Get(q.Device) == nil {
@@ -119,11 +127,13 @@ func (r *Registry) FindDevice(c *Client, id wire4.DeviceID, wantsNotice bool) *p
 func (r *Registry) CheckLayoutCommit(c *Client, file lock.File, id wire4.StateID) wire4.Status {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	s, status := c.findLayout(file, id)
-	if status == wire4.OK && s.layout.modes&wire4.IOReadWrite == 0 {
-		return wire4.ErrBadLayout
+	switch s, status := c.findLayout(file, id); {
+	case status != wire4.OK:
+		return wire4.ErrBadLayout // Linux meets this after each failover, and would fail an fsync for any other status.
+	case s.layout.modes&wire4.IOReadWrite == 0:
+		return wire4.ErrBadIOMode
 	}
-	return status
+	return wire4.OK
 }
 
 // ReturnLayout is LAYOUTRETURN for one file, and must be followed by FenceDataServers. A client that returns only a part
@@ -231,8 +241,14 @@ func (r *Registry) recallLayout(s *state) {
 	}
 	l.deadline = lock.NewCountdown(r.Lease, func() { r.spawn(revoke) })
 	r.layoutRecalls.Add(1)
-	op := callback.LayoutRecall{Handle: l.handle, StateID: s.nextSeqID()}
-	r.insist(c, &pendingCallback{op: op, cause: &l.cause, begin: func() bool { return c.has(s) }}, func(status wire4.Status) {
+	op, cause := &callback.LayoutRecall{Handle: l.handle, StateID: s.nextSeqID()}, l.cause
+	begin := func() bool {
+		if op.StateID != s.id { // The client has returned a part since, and would take the recall for an old one.
+			op.StateID = s.nextSeqID()
+		}
+		return c.has(s)
+	}
+	r.insist(c, &pendingCallback{op: op, cause: &cause, begin: begin}, func(status wire4.Status) {
 		if status == wire4.ErrNoMatchingLayout && c.has(s) { // The client has forgotten it (RFC 8881 section 12.5.5.1).
 			r.dropModes(s, wire4.IOAny)
 		}

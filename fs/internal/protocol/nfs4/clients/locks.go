@@ -9,6 +9,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/callback"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/lock"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/support/transient"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire/wire4"
 )
 
@@ -179,6 +180,9 @@ func (r *Registry) statusOf(c *Client, err error, denial *Denied) wire4.Status {
 		return wire4.ErrDenied
 	}
 	if errno, ok := errors.AsType[fs.Errno](err); ok {
+		if r.Cluster != nil && transient.IsDisconnected(errno) {
+			return wire4.ErrDelay
+		}
 		return wire4.StatusOf(errno)
 	}
 	r.logf(logrus.WarnLevel, c, "put off a lock: %v", err)

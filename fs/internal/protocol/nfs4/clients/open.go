@@ -136,7 +136,9 @@ func (r *Registry) CheckIO(c *Client, file lock.File, id wire4.StateID, need wir
 		return wire4.OK
 	}
 	special := id == wire4.StateID{} || id == wire4.BypassStateID
-	if special {
+	if special && r.Cluster != nil {
+		return wire4.OK // A cluster has no deny modes and no delegations, so it need not wait for the records.
+	} else if special {
 		if status := r.CheckReclaims(c, file, ConflictsOfOpen(need, wire4.ShareNone)); status != wire4.OK {
 			return status
 		}

@@ -53,8 +53,8 @@ func (r *Registry) releaseState(removed ...*Client) {
 		}
 	}
 	r.logDropError(r.Records.Drop(ids))
+	r.fenceRemoved(removed)
 	for _, c := range removed {
-		r.fence(c, nil)
 		r.freeAllState(c, r.pendingReleases.add)
 		r.Locks.ReleaseClient(c)
 		close(c.released)

@@ -94,7 +94,9 @@ func (c *Client) has(s *state) bool { return c.states.Get(s.id.Other) == s }
 func (r *Registry) freeState(s *state) {
 	s.client.states.Delete(s.id.Other)
 	s.client.byOwner.Delete(s.ownerKey)
-	r.stateBudget.Return(s.client.addr, 1)
+	if s.kind != layoutState {
+		r.stateBudget.Return(s.client.addr, 1)
+	}
 	if s.kind == lockState {
 		delete(s.open.locks, s)
 	}

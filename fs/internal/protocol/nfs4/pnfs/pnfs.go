@@ -3,7 +3,7 @@
 // so a layout is sparse, and has the same filehandle for each data server.
 //
 // A data server asks the metadata server about each stateid, and trusts the answer for [GrantTime] (grants.go). A
-// metadata server that takes a right away tells those that have asked, or else waits that long. devices.go
+// metadata server that takes a right away tells those that have asked. devices.go
 // turns the cluster's members into device addresses. Package clients has the layouts themselves.
 package pnfs
 
@@ -27,8 +27,9 @@ type Cluster interface {
 	DataServers(local netip.Addr) []DataServer
 	// Ask puts a query to the metadata server that made its stateid. It gives ErrBadStateID if there is none, or no answer.
 	Ask(ctx context.Context, q Query) wire4.Status
-	// Fence returns nil once a data server, as Query.From names it, has no more I/O under the grants that f covers.
-	Fence(ctx context.Context, dataServer string, f Fence) error
+	// Fence returns true once a data server, as Query.From names it, has ended the grants that f covers, and the I/O under them. It
+	// returns false when ctx ends, or once that server has left the cluster and can finish no I/O.
+	Fence(ctx context.Context, dataServer string, f Fence) bool
 }
 
 // A DataServer is where clients reach one member.
