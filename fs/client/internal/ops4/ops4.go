@@ -30,18 +30,31 @@ const (
 
 // A Caller is one client in the server's eyes. It is safe for concurrent use.
 type Caller struct {
-	cred   *rpc.Credential
-	minor  uint32
-	name   string
+	cred  *rpc.Credential
+	minor uint32
+	name  string
+	// role is what EXCHANGE_ID asks the server to be.
+	role   uint32
 	xid    atomic.Uint32
 	owners atomic.Uint64
 }
 
 // NewCaller returns a Caller of minor version 1 or 2. A nil credential means the process's own ids.
 func NewCaller(cred *rpc.Credential, minor uint32) *Caller {
-	c := &Caller{cred: common.Credential(cred), minor: minor, name: "nfsrdmad client " + rand.Text()}
+	c := &Caller{cred: common.Credential(cred), minor: minor, name: "nfsrdmad client " + rand.Text(), role: wire4.ExchangeNonPNFS}
 	c.xid.Store(mathrand.Uint32())
 	return c
+}
+
+// WantLayouts makes c ask for a metadata server. It comes before the first session.
+func (c *Caller) WantLayouts() { c.role = wire4.ExchangePNFSMDS | wire4.ExchangePNFSDS }
+
+// ForDataServer returns a Caller with the same client owner, by which a data server knows whose stateids it is given
+// (RFC 8881 section 13.1).
+func (c *Caller) ForDataServer() *Caller {
+	ds := &Caller{cred: c.cred, minor: c.minor, name: c.name, role: wire4.ExchangePNFSDS}
+	ds.xid.Store(mathrand.Uint32())
+	return ds
 }
 
 // Null fills r with a NULL call, which takes no slot.

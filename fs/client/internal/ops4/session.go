@@ -30,6 +30,8 @@ type Session struct {
 	ClientID uint64
 	// Confirmed says that the server already had the client, and so still has its open files.
 	Confirmed bool
+	// IsMDS and IsDS say that the server is a metadata server or a data server of pNFS. It may be both.
+	IsMDS, IsDS bool
 
 	id     wire4.SessionID
 	limits wire4.Channel
@@ -46,7 +48,7 @@ func (c *Caller) Establish(do RoundTrip, slots int) (*Session, error) {
 		e := c.compound(r, 1, nfs4op.ExchangeID)
 		e.Uint64(0) // the verifier: no later process has the same name
 		e.String(c.name)
-		e.Uint32(wire4.ExchangeNonPNFS)
+		e.Uint32(c.role)
 		e.Uint32(wire4.ProtectNone)
 		e.Uint32(0)                      // no implementation id
 		r.MaxReply += 3 * wire4.MaxOwner // the server's owner, scope and implementation
@@ -55,7 +57,9 @@ func (c *Caller) Establish(do RoundTrip, slots int) (*Session, error) {
 		if err != nil {
 			return err
 		}
-		s.ClientID, sequenceID, s.Confirmed = d.Uint64(), d.Uint32(), d.Uint32()&wire4.ExchangeConfirmed != 0
+		s.ClientID, sequenceID = d.Uint64(), d.Uint32()
+		flags := d.Uint32()
+		s.Confirmed, s.IsMDS, s.IsDS = flags&wire4.ExchangeConfirmed != 0, flags&wire4.ExchangePNFSMDS != 0, flags&wire4.ExchangePNFSDS != 0
 		return common.ReplyError(d)
 	})
 	if err != nil {
