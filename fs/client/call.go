@@ -113,17 +113,20 @@ func (x *pendingCall) sendUntilAnswered() error {
 			return err
 		}
 		c, err := x.connection(x.ctx, x.expired)
-		if c == nil {
+		if c == nil || err != nil && x.toDataServer {
 			return err
 		}
 		if err != nil {
 			x.lastFailure = err
 			continue
 		}
-		if err := x.send(c); !errors.Is(err, rpc.ErrConnectionLost) {
+		if err = x.send(c); !errors.Is(err, rpc.ErrConnectionLost) {
 			return err
 		}
 		x.drop(c)
+		if x.toDataServer {
+			return err
+		}
 		x.losses++
 		if err := x.pause(x.losses - 1); err != nil {
 			return err

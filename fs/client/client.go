@@ -9,6 +9,7 @@ import (
 
 	"github.com/nfsrdmad/nfsrdmad/conf"
 	"github.com/nfsrdmad/nfsrdmad/fs/client/call3"
+	"github.com/nfsrdmad/nfsrdmad/fs/client/internal/ops4"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire/wire3"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire/wire4"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
@@ -29,6 +30,8 @@ type Options struct {
 	// Timeout is how long one call to the server may take, reconnecting and retrying
 	// included. The default is a minute.
 	Timeout time.Duration
+	// NoLayouts keeps all reads and writes with the URL's server, even if that offers pNFS layouts.
+	NoLayouts bool
 }
 
 // A Client is a tree of files on a server.
@@ -41,7 +44,9 @@ type Client struct {
 type mount struct {
 	reconnector *reconnector
 	version     version
-	root        call3.Handle
+	// layouts is nil unless the client may use pNFS.
+	layouts *layouts
+	root    call3.Handle
 	// rootPath is the server's name for root.
 	rootPath string
 	sizes    call3.Sizes
@@ -70,7 +75,12 @@ func Dial(ctx context.Context, url string, options Options) (*Client, error) {
 		}),
 	}
 	if u.V41 {
-		m.version = newVersion4(m.reconnector, options.Credential, u.MinorVersion())
+		v := newVersion4(m.reconnector, ops4.NewCaller(options.Credential, u.MinorVersion()))
+		if !options.NoLayouts {
+			v.caller.WantLayouts()
+			v.layouts = newLayouts(v, ops4.Dialer{URL: u, Provider: options.Provider, Security: options.Security, AllowTCP: true})
+		}
+		m.version, m.layouts = v, v.layouts
 	} else {
 		m.version = &version3{reconnector: m.reconnector, caller: call3.NewCaller(options.Credential)}
 	}

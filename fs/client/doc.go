@@ -31,6 +31,12 @@
 // again. A call waits out the server's grace period, for up to two leases beyond
 // [Options.Timeout].
 //
+// # pNFS
+//
+// Where an NFSv4 filesystem offers files layouts, the reads and writes of a file that reaches
+// its mdsthreshold go to the data servers. If one fails, the URL's server does the work,
+// and the caller sees no error. [Options.NoLayouts] turns this off.
+//
 // # Writes
 //
 // A write returns when its data is on the server's stable storage, so there is no

@@ -109,6 +109,9 @@ func (f *File) Truncate(size int64) error {
 	if err == nil {
 		err = f.client.version.setAttr(f.client.ctx, &f.remoteFile, nfs.SetAttr{Fields: nfs.SetSize, Size: uint64(size)})
 	}
+	if err == nil {
+		f.knownSize.Store(uint64(size))
+	}
 	return f.fail("truncate", err)
 }
 

@@ -55,6 +55,9 @@ func (c *Client) OpenFile(name string, flag int, perm fs.FileMode) (*File, error
 		return nil, pathError("open", name, err)
 	}
 	f.opened = attr
+	if flag&os.O_TRUNC == 0 {
+		f.knownSize.Store(attr.Size)
+	}
 	return &File{c, f}, nil
 }
 

@@ -186,6 +186,9 @@ func (v *version4) close(ctx context.Context, f *remoteFile) error {
 }
 
 func (v *version4) closeIn(ctx context.Context, s *session, f *openState) error {
+	if err := v.layouts.leave(ctx, s, f); err != nil {
+		return err
+	}
 	if err := v.reconnector.lock(ctx, f.openLock); err != nil {
 		return err
 	}

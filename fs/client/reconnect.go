@@ -15,6 +15,8 @@ import (
 type reconnector struct {
 	timeout time.Duration
 	dial    func(context.Context) (rpc.Transport, error)
+	// toDataServer says that another server can do the work, so a call fails with its connection.
+	toDataServer bool
 	// close cancels alive.
 	alive context.Context
 	end   context.CancelFunc
@@ -149,6 +151,21 @@ func (l *reconnector) drop(c *connection) {
 		l.current = nil
 		l.background.Go(func() { c.transport.Close() })
 	}
+}
+
+// abort is like close, but first fails the calls that are under way.
+func (l *reconnector) abort() {
+	l.mu.Lock()
+	l.end()
+	c := l.current
+	l.mu.Unlock()
+	if c != nil {
+		<-c.ready
+		if c.err == nil {
+			c.transport.Close()
+		}
+	}
+	l.close()
 }
 
 func (l *reconnector) close() error {

@@ -57,7 +57,7 @@ func (v *version4) withSession(ctx context.Context, attempt func(*session) error
 			err = attempt(s)
 		}
 		limit := v.reconnector.timeout
-		if err == wire4.ErrGrace {
+		if err == wire4.ErrGrace && !v.reconnector.toDataServer {
 			limit += 2 * time.Duration(v.lease.Load()) // a grace period is about one lease
 		} else if !endsSession(err) && err != errReopen {
 			return err
@@ -181,7 +181,11 @@ func (v *version4) session(ctx context.Context) (*session, error) {
 			_ = v.caller.DestroySession(v.roundTrip(ctx), old.Session)
 		}
 	}
-	err = v.reclaim(ctx, s)
+	// A data server has no open files to reclaim. RECLAIM_COMPLETE there would forfeit the client's reclaims, should
+	// that server take over from the metadata server.
+	if !v.reconnector.toDataServer {
+		err = v.reclaim(ctx, s)
+	}
 	if err != nil {
 		s.markLost()
 	}
@@ -197,6 +201,9 @@ func (v *version4) renewLease(lease time.Duration) {
 		if len(v.openStates()) > 0 {
 			_, _ = v.call(ctx, v.caller.Renew, ops4.DecodeStatus) // the next call meets any failure again
 		}
+		if v.layouts != nil {
+			v.layouts.servers.dropIdle()
+		}
 	}
 }
 
@@ -210,6 +217,9 @@ func (v *version4) detach() {
 	// Whatever fails here, the server drops when the lease ends.
 	for _, f := range v.openStates() {
 		_ = v.closeIn(ctx, s, f)
+	}
+	if v.layouts != nil {
+		v.layouts.servers.close(ctx)
 	}
 	_ = v.caller.Destroy(v.roundTrip(ctx), s.Session)
 }

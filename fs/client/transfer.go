@@ -20,7 +20,12 @@ const (
 // move must do its whole piece or fail. inPieces returns once no piece is in use, with
 // the length of the unbroken start of p that was moved, and the failure that ends it.
 func inPieces(p []byte, size int, move func(piece []byte, start int) (int, error)) (n int, err error) {
-	if len(p) <= size {
+	return inUnevenPieces(p, size, size, move)
+}
+
+// inUnevenPieces is inPieces with a first piece that may be shorter than the others.
+func inUnevenPieces(p []byte, first, size int, move func(piece []byte, start int) (int, error)) (n int, err error) {
+	if len(p) <= first {
 		return move(p, 0)
 	}
 	var (
@@ -29,15 +34,18 @@ func inPieces(p []byte, size int, move func(piece []byte, start int) (int, error
 		next    int
 	)
 	n = len(p)
-	for range min(pipelineDepth, (len(p)+size-1)/size) {
+	for range min(pipelineDepth, 1+(len(p)-first+size-1)/size) {
 		workers.Go(func() {
 			mu.Lock()
 			defer mu.Unlock()
 			for next < n {
 				start := next
-				next += size
+				if next += size; start == 0 {
+					next = first
+				}
+				piece := p[start:min(next, len(p))]
 				mu.Unlock()
-				moved, failure := move(p[start:min(start+size, len(p))], start)
+				moved, failure := move(piece, start)
 				mu.Lock()
 				if failure != nil && start+moved < n {
 					n, err = start+moved, failure
@@ -51,20 +59,29 @@ func inPieces(p []byte, size int, move func(piece []byte, start int) (int, error
 
 // read fills p, or says why not: io.EOF if the file ends first.
 func (c *Client) read(file *remoteFile, p []byte, offset uint64) (int, error) {
-	return inPieces(p, c.sizes.Read, func(piece []byte, start int) (filled int, err error) {
-		for eof := false; filled < len(piece) && err == nil; {
-			if eof {
-				return filled, io.EOF
-			}
-			var n int
-			n, eof, err = c.version.read(c.ctx, file, offset+uint64(start+filled), piece[filled:])
-			if err == nil && n == 0 && !eof {
-				err = badReply("a READ brought neither data nor the end of the file")
-			}
-			filled += n
+	striped, err := c.layouts.begin(c.ctx, file, false, max(file.knownSize.Load(), offset), len(p))
+	if err != nil {
+		return 0, err
+	}
+	if striped != nil {
+		return striped.read(p, offset, c.sizes.Read, func(piece []byte, at uint64) (int, error) { return c.readPiece(file, piece, at) })
+	}
+	return inPieces(p, c.sizes.Read, func(piece []byte, start int) (int, error) { return c.readPiece(file, piece, offset+uint64(start)) })
+}
+
+func (c *Client) readPiece(file *remoteFile, piece []byte, offset uint64) (filled int, err error) {
+	for eof := false; filled < len(piece) && err == nil; {
+		if eof {
+			return filled, io.EOF
 		}
-		return filled, err
-	})
+		var n int
+		n, eof, err = c.version.read(c.ctx, file, offset+uint64(filled), piece[filled:])
+		if err == nil && n == 0 && !eof {
+			err = badReply("a READ brought neither data nor the end of the file")
+		}
+		filled += n
+	}
+	return filled, err
 }
 
 // write returns how much of p is on stable storage.
@@ -80,6 +97,18 @@ func (c *Client) write(file *remoteFile, p []byte, offset uint64) (stable int, e
 }
 
 func (c *Client) writeBatch(file *remoteFile, p []byte, offset uint64) (int, error) {
+	size := max(file.knownSize.Load(), offset+uint64(len(p)))
+	file.knownSize.Store(size)
+	striped, err := c.layouts.begin(c.ctx, file, true, size, len(p))
+	if striped != nil {
+		var stable bool
+		if stable, err = striped.write(p, offset, c.sizes.Write); stable {
+			return len(p), nil
+		}
+	}
+	if err != nil {
+		return 0, err
+	}
 	if len(p) > c.sizes.Write {
 		var unstable verifiers
 		n, writeErr := c.send(file, p, offset, call3.Unstable, &unstable)
@@ -122,18 +151,27 @@ func (c *Client) send(file *remoteFile, p []byte, offset uint64, how call3.Stabi
 	return inPieces(p, c.sizes.Write, func(piece []byte, start int) (sent int, err error) {
 		for sent < len(piece) {
 			written, err := c.version.write(c.ctx, file, offset+uint64(start+sent), piece[sent:], how)
-			switch {
-			case err != nil:
+			if err == nil {
+				err = checkWritten(written, how)
+			}
+			if err != nil {
 				return sent, err
-			case written.Count == 0:
-				return sent, badReply("a WRITE took no data and gave no reason")
-			case written.Stability < how:
-				return sent, badReply("a WRITE was less stable than it was asked to be")
-			case written.Stability != call3.FileSync:
+			}
+			if written.Stability != call3.FileSync {
 				unstable.add(written.Verifier)
 			}
 			sent += written.Count
 		}
 		return sent, nil
 	})
+}
+
+func checkWritten(written call3.Written, how call3.Stability) error {
+	switch {
+	case written.Count == 0:
+		return badReply("a WRITE took no data and gave no reason")
+	case written.Stability < how:
+		return badReply("a WRITE was less stable than it was asked to be")
+	}
+	return nil
 }

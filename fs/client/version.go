@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/nfsrdmad/nfsrdmad/conf"
 	nfs "github.com/nfsrdmad/nfsrdmad/fs"
@@ -51,6 +52,8 @@ type remoteFile struct {
 	readable, writable bool
 	// open is nil unless an NFSv4 server has the file open.
 	open *openState
+	// knownSize is how large this client has seen or made the file. It decides only whether to use a layout.
+	knownSize atomic.Uint64
 }
 
 // A sender gets the answer to one call.

@@ -20,8 +20,10 @@ import (
 type version4 struct {
 	reconnector *reconnector
 	caller      *ops4.Caller
-	pageSize    int
-	lease       atomic.Int64 // a time.Duration
+	// layouts is nil if the client is not to use pNFS.
+	layouts  *layouts
+	pageSize int
+	lease    atomic.Int64 // a time.Duration
 
 	current atomic.Pointer[session]
 	// sessionLock is held to make a session. It is a channel so that a context can end the wait.
@@ -32,8 +34,8 @@ type version4 struct {
 	files map[*openState]bool
 }
 
-func newVersion4(l *reconnector, cred *rpc.Credential, minor uint32) *version4 {
-	return &version4{reconnector: l, caller: ops4.NewCaller(cred, minor), sessionLock: make(chan struct{}, 1), files: map[*openState]bool{}}
+func newVersion4(l *reconnector, caller *ops4.Caller) *version4 {
+	return &version4{reconnector: l, caller: caller, sessionLock: make(chan struct{}, 1), files: map[*openState]bool{}}
 }
 
 func (v *version4) attach(c *Client, u conf.URL) error {

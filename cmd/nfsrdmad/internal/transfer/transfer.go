@@ -32,9 +32,10 @@ const transferURLHelp = "\n\nA URL is nfs://HOST/PATH, for RDMA on port 20049. A
 
 // transferFlags are those that ls, get and put share.
 type transferFlags struct {
-	provider string
-	timeout  time.Duration
-	tls      cli.TLSFlags
+	provider  string
+	timeout   time.Duration
+	tls       cli.TLSFlags
+	noLayouts bool
 }
 
 // configure gives cmd the shared flags, and has it check that there are count arguments and then
@@ -43,6 +44,9 @@ func (f *transferFlags) configure(cmd *cobra.Command, count int, run func(contex
 	cmd.Long += transferURLHelp
 	cmd.Flags().StringVar(&f.provider, "provider", "auto", "RDMA provider: auto, iwarp, roce or verbs")
 	cmd.Flags().DurationVar(&f.timeout, "timeout", time.Minute, "give up on a server that has not answered for this long")
+	if cmd.Name() != "ls" {
+		cmd.Flags().BoolVar(&f.noLayouts, "no-layouts", false, "send all data to and from the URL's server, even if it offers pNFS")
+	}
 	f.tls.Add(cmd.Flags())
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) != count {
@@ -82,7 +86,7 @@ func (f *transferFlags) open(ctx context.Context, url string) (*remoteTree, erro
 	if err != nil {
 		return nil, err
 	}
-	options := client.Options{Provider: provider, Timeout: f.timeout}
+	options := client.Options{Provider: provider, Timeout: f.timeout, NoLayouts: f.noLayouts}
 	if options.Security.TLS, err = f.tls.Config(u); err != nil {
 		return nil, err
 	}
