@@ -29,6 +29,7 @@ type Session struct {
 	caller    *ops4.Caller
 	table     *ops4.Session
 	open      []ops4.File
+	layouts   []*Layout
 }
 
 // Start makes an NFSv4.1 session of up to so many slots.
@@ -45,6 +46,7 @@ func StartMinor(ctx context.Context, transport rpc.Transport, slots int, minor u
 		return nil, errors.New("a session needs a slot")
 	}
 	s := &Session{transport: transport, caller: ops4.NewCaller(nil, minor)}
+	s.caller.WantLayouts()
 	if s.table, err = s.caller.Establish(s.roundTrip(ctx), slots); err == nil {
 		err = s.call(ctx, s.caller.ReclaimComplete, ops4.DecodeStatus)
 	}
@@ -54,9 +56,13 @@ func StartMinor(ctx context.Context, transport rpc.Transport, slots int, minor u
 	return s, nil
 }
 
-// End closes the files, and destroys the session and its client. It leaves the
-// transport open.
+// End returns the layouts, closes the files, and destroys the session and its client. It
+// leaves the transport open, but closes those to data servers.
 func (s *Session) End(ctx context.Context) error {
+	for _, l := range s.layouts {
+		l.end(ctx)
+	}
+	s.layouts = nil
 	for i := range s.open {
 		if err := s.call(ctx, func(r *rpc.Request) { s.caller.Close(r, &s.open[i]) }, ops4.DecodeStatus); err != nil && err != wire4.ErrStale {
 			return err
@@ -79,6 +85,11 @@ func (s *Session) roundTrip(ctx context.Context) ops4.RoundTrip {
 
 func (s *Session) call(ctx context.Context, fill func(*rpc.Request), decode func(*rpc.Request) error) error {
 	return s.roundTrip(ctx)(func(r *rpc.Request) { fill(r); s.Assign(r, 0) }, func(r *rpc.Request) error { return decode(s.complete(r)) })
+}
+
+// inSession is like roundTrip, for calls that have a SEQUENCE.
+func (s *Session) inSession(ctx context.Context) ops4.RoundTrip {
+	return func(fill func(*rpc.Request), decode func(*rpc.Request) error) error { return s.call(ctx, fill, decode) }
 }
 
 func (s *Session) complete(r *rpc.Request) *rpc.Request {

@@ -70,6 +70,7 @@ func NewCommand(version string) *cobra.Command {
 	flags.StringVar(&f.fileSize, "file-size", "64m", "`SIZE` of the files that are read and written")
 	flags.BoolVar(&p.Verify, "verify", false, "check all data read, and read back what was written; this costs speed")
 	flags.BoolVar(&p.TimeCommit, "time-commit", false, "count the COMMIT that follows unstable WRITEs in their time")
+	flags.BoolVar(&p.NoLayouts, "no-layouts", false, "send all READs and WRITEs to the URL's server, even if it offers pNFS")
 	flags.StringVar(&p.ReadFile, "read-file", "", "read this existing `FILE` below the URL")
 	flags.StringVar(&p.ReadDir, "read-dir", "", "use this existing `DIR` below the URL for getattr, lookup and listings")
 	f.tls.Add(flags)

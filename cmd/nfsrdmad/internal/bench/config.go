@@ -61,6 +61,8 @@ type Config struct {
 	FileSize   int64
 	Verify     bool
 	TimeCommit bool
+	// NoLayouts keeps READs and WRITEs with the URL's server, even if that offers pNFS.
+	NoLayouts bool
 	// ReadFile and ReadDir name existing things below each URL, to be read in
 	// place of files of the run's own. They are never changed.
 	ReadFile, ReadDir string

@@ -81,6 +81,39 @@ func (j *dataJob) check(r *rpc.Request) error {
 	return j.checkWrite(r, j.how)
 }
 
+// A stripedJob is a dataJob whose connection changes from call to call, as the stripe of its home connection says.
+type stripedJob struct {
+	dataJob
+	home *connection
+	// server is the data server that has the call, or -1 for the metadata server.
+	server int
+}
+
+func (j *stripedJob) next(r *rpc.Request, timeUp bool) bool {
+	if timeUp {
+		return false
+	}
+	stripe := j.home.stripe
+	if j.offset, j.way = j.picker.pick(); j.way == reading {
+		j.beforeRead()
+		j.server = stripe.layout.Read(r, uint64(j.offset), j.buf)
+	} else {
+		j.beforeWrite()
+		j.server = stripe.layout.Write(r, uint64(j.offset), j.buf, j.how)
+	}
+	if j.connection = j.home; j.server >= 0 {
+		j.connection = stripe.servers[j.server]
+	}
+	return true
+}
+
+func (j *stripedJob) check(r *rpc.Request) error {
+	if used := j.home.stripe.used; j.server >= 0 && !used[j.server] {
+		used[j.server] = true
+	}
+	return j.dataJob.check(r)
+}
+
 // A syncWriteJob keeps the server waiting for its disk.
 type syncWriteJob struct{ transfer }
 

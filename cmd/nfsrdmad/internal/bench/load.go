@@ -48,6 +48,8 @@ type connection struct {
 	transport rpc.Transport
 	caller    caller
 	slots     []*slot
+	// stripe is nil unless the connection's READs and WRITEs go by a layout.
+	stripe *stripe
 	tally
 
 	// These are for the goroutine that watches for a stall.
@@ -72,6 +74,14 @@ func (l *load) addConnection(transport rpc.Transport, c caller) *connection {
 	return conn
 }
 
+// carrier returns the connection for the call that the slot's job has made last.
+func (s *slot) carrier() *connection {
+	if striped, ok := s.job.(*stripedJob); ok {
+		return striped.connection
+	}
+	return s.connection
+}
+
 func (conn *connection) addSlot(j job, shape rpc.Shape, counted bool) {
 	s := &slot{connection: conn, job: j, number: len(conn.slots), counted: counted}
 	s.request.Shape, s.request.Done = shape, s.done
@@ -83,12 +93,12 @@ func (conn *connection) addSlot(j job, shape rpc.Shape, counted bool) {
 func (l *load) run(ctx context.Context, duration time.Duration) error {
 	// All first calls are built before any reply can touch a connection.
 	var first []*slot
-	for _, conn := range l.connections {
+	for conn := range l.withDataServers {
 		conn.reset()
 		conn.lastReply.Store(0)
 		for _, s := range conn.slots {
 			if s.job.next(&s.request, false) {
-				conn.caller.Assign(&s.request, s.number)
+				s.carrier().caller.Assign(&s.request, s.number)
 				first = append(first, s)
 				conn.busy.Add(1)
 			}
@@ -101,7 +111,7 @@ func (l *load) run(ctx context.Context, duration time.Duration) error {
 	l.start, l.duration, l.ended = time.Now(), duration, make(chan struct{})
 	for _, s := range first {
 		s.sent = time.Since(l.start)
-		s.connection.transport.Start(&s.request)
+		s.carrier().transport.Start(&s.request)
 	}
 	l.watch(ctx)
 	if failure := l.failure.Load(); failure != nil {
@@ -122,7 +132,7 @@ func (s *slot) done(r *rpc.Request) {
 	now := time.Since(l.start)
 	conn.lastReply.Store(int64(now))
 	if s.counted {
-		conn.countCall(s.sent, now)
+		s.carrier().countCall(s.sent, now)
 	}
 	if err := s.job.check(r); err != nil {
 		l.fail(err)
@@ -132,6 +142,7 @@ func (s *slot) done(r *rpc.Request) {
 		return
 	}
 	s.sent = now
+	conn = s.carrier()
 	conn.caller.Assign(r, s.number)
 	conn.transport.Start(r)
 }
@@ -184,7 +195,7 @@ func (l *load) longestSilence() (longest time.Duration) {
 
 // close ends the connections, and with them any call in flight.
 func (l *load) close() {
-	for _, conn := range l.connections {
+	for conn := range l.withDataServers {
 		conn.transport.Close()
 	}
 }
@@ -214,7 +225,7 @@ func (conn *connection) withTimeout(ctx context.Context) (context.Context, conte
 
 // addTo adds the last run to sum.
 func (l *load) addTo(sum *tally) {
-	for _, conn := range l.connections {
+	for conn := range l.withDataServers {
 		sum.add(&conn.tally)
 	}
 }

@@ -18,8 +18,22 @@ func (s *targetState) measure(ctx context.Context, c Case) (Round, error) {
 	if err := s.openFiles(ctx, l, c); err != nil {
 		return Round{}, err
 	}
+	var layoutFailure string
+	for _, conn := range l.connections {
+		if !c.movesData() || layoutFailure != "" {
+			break
+		}
+		if err := s.getStripe(ctx, conn, c); err != nil {
+			layoutFailure = err.Error()
+		}
+	}
 	s.addSlots(l, c)
-	return timeRound(ctx, s.config, c, connectedLoad{l, s.MaxWrite}, s.fileOf(c), s.PID)
+	round, err := timeRound(ctx, s.config, c, connectedLoad{l, s.MaxWrite}, s.fileOf(c), s.PID)
+	if err != nil {
+		return Round{}, err
+	}
+	round.DataServers, round.layoutFailure = l.dataServersUsed(), layoutFailure
+	return round, nil
 }
 
 // A connectedLoad is a load as a generator. It makes the untimed calls on its first connection.
@@ -31,7 +45,13 @@ type connectedLoad struct {
 func (l connectedLoad) began() time.Time { return l.start }
 
 func (l connectedLoad) commit(ctx context.Context, f *file) error {
-	return l.connections[0].commit(ctx, f)
+	conn := l.connections[0]
+	if conn.stripe == nil {
+		return conn.commit(ctx, f)
+	}
+	ctx, cancel := conn.withTimeout(ctx)
+	defer cancel()
+	return withProcedure("COMMIT", conn.stripe.layout.Commit(ctx))
 }
 
 func (l connectedLoad) fill(ctx context.Context, f *file) error {
@@ -81,7 +101,10 @@ func (s *targetState) addSlots(l *load, c Case) {
 					j = getattrJob{conn, d.files[:c.Files]}
 				}
 			case readKind, writeKind, mixedKind:
-				j = &dataJob{transfer: newTransfer(conn, s.fileOf(c), c.Size, s.config.Verify), picker: picker, how: c.stability()}
+				data := dataJob{transfer: newTransfer(conn, s.fileOf(c), c.Size, s.config.Verify), picker: picker, how: c.stability()}
+				if j = &data; conn.stripe != nil {
+					j = &stripedJob{dataJob: data, home: conn}
+				}
 			case createKind:
 				j = &createJob{connection: conn, dir: s.createDir, name: fmt.Sprintf("file-%d-%d", i, k)}
 			case listKind:

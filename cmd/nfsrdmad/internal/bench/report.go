@@ -69,6 +69,8 @@ type Result struct {
 	Server int `json:"server"`
 	// Unavailable is why the case cannot be had there. It then has no figures.
 	Unavailable string `json:"unavailable,omitempty"`
+	// DataServers is the least of the rounds'.
+	DataServers int `json:"data_servers,omitempty"`
 	// Median has the median of each figure over the rounds.
 	Median Figures `json:"median,omitzero"`
 	// Spread is the range of the rounds' rates over their median.
@@ -91,7 +93,11 @@ type Round struct {
 	// Reads and Writes divide the calls of a mix.
 	Reads  int64 `json:"reads,omitempty"`
 	Writes int64 `json:"writes,omitempty"`
+	// DataServers is how many pNFS data servers answered its calls.
+	DataServers int `json:"data_servers,omitempty"`
 	Figures
+	// layoutFailure is why a layout that was offered was not used.
+	layoutFailure string
 }
 
 // Figures are what a round comes to. One that does not apply, or is not known, is zero.
@@ -174,6 +180,10 @@ func (r *Report) summarize() {
 		if len(result.Rounds) == 0 {
 			continue
 		}
+		result.DataServers = result.Rounds[0].DataServers
+		for _, round := range result.Rounds {
+			result.DataServers = min(result.DataServers, round.DataServers)
+		}
 		for field, into := range result.Median.fields() {
 			var values []float64
 			for _, round := range result.Rounds {
@@ -192,7 +202,7 @@ func (r *Report) summarize() {
 		}
 	}
 	r.markIndistinct()
-	r.Warnings = slices.Concat(r.mountWarnings(), r.spreadWarnings())
+	r.Warnings = slices.Concat(r.mountWarnings(), r.layoutWarnings(), r.spreadWarnings())
 }
 
 // WriteJSON writes the report for programs.

@@ -47,6 +47,7 @@ var figureColumns = []figureColumn{
 	figure("MiB/s", "", func(r *Result) float64 { return r.Median.MiBPerSecond }),
 	figure("read", "MiB/s", func(r *Result) float64 { return r.Median.ReadMiBPerSecond }),
 	figure("write", "MiB/s", func(r *Result) float64 { return r.Median.WriteMiBPerSecond }),
+	{"data", "servers", func(r *Result) string { return when(r.DataServers > 0, fmt.Sprint(r.DataServers)) }},
 	figure("entries/s", "", func(r *Result) float64 { return r.Median.EntriesPerSecond }),
 	figure("listing", "ms", func(r *Result) float64 { return r.Median.ListingSeconds * 1000 }),
 	{"spread", "", func(r *Result) string {

@@ -58,12 +58,15 @@ func (s *targetState) connect(ctx context.Context, connections, depth int) (*loa
 	return l, nil
 }
 
-func (s *targetState) addConnection(ctx context.Context, l *load, depth int) error {
+func (s *targetState) transportOptions(depth int) xprtrdma.Options {
 	const leastSlots = 128
+	return xprtrdma.Options{Slots: max(depth, leastSlots), InlineSize: s.target.InlineSize}
+}
+
+func (s *targetState) addConnection(ctx context.Context, l *load, depth int) error {
 	dialing, cancel := context.WithTimeout(ctx, s.config.Timeout)
 	defer cancel()
-	transport, err := call3.DialSecure(dialing, s.target.URL, s.target.Provider,
-		xprtrdma.Options{Slots: max(depth, leastSlots), InlineSize: s.target.InlineSize}, call3.Security{TLS: s.target.TLS})
+	transport, err := call3.DialSecure(dialing, s.target.URL, s.target.Provider, s.transportOptions(depth), call3.Security{TLS: s.target.TLS})
 	if err != nil {
 		return err
 	}
