@@ -140,18 +140,33 @@ func (x *pendingCall) send(c *connection) error {
 	c.unanswered.CompareAndSwap(nil, &now)
 	silence := time.NewTimer(x.timeout / 2)
 	defer silence.Stop()
+	var pulse <-chan time.Time
+	if x.toDataServer {
+		ticker := time.NewTicker(max(x.timeout/20, time.Millisecond))
+		defer ticker.Stop()
+		pulse = ticker.C
+	}
+	heard, replies := now, c.replies.Load()
 	c.transport.Start(&r.Request)
 	for silent := false; ; {
 		select {
 		case <-r.done:
 			if r.Err == nil {
 				c.unanswered.Store(nil)
+				c.replies.Add(1)
 			} else if !silent {
 				x.lastFailure = r.Err
 			}
 			return r.Err
 		case <-silence.C:
 			silent = x.dropIfSilent(c)
+		case <-pulse:
+			// A data server is also given up if it falls silent after it has answered other calls.
+			if n := c.replies.Load(); n != replies {
+				heard, replies = time.Now(), n
+			} else if time.Since(heard) >= x.timeout/2 {
+				x.drop(c)
+			}
 		case <-x.ctx.Done():
 			return x.abandon(c, x.ctx.Err())
 		case <-x.expired:

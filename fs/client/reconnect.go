@@ -37,6 +37,8 @@ type connection struct {
 	err       error
 	// unanswered is when the first call since the last reply was sent, or nil.
 	unanswered atomic.Pointer[time.Time]
+	// replies counts the calls that it has answered.
+	replies atomic.Uint64
 }
 
 func newReconnector(timeout time.Duration, dial func(context.Context) (rpc.Transport, error)) *reconnector {
