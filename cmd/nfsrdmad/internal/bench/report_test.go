@@ -136,7 +136,7 @@ func jsonNames(t reflect.Type) (names []string) {
 		return nil
 	}
 	for field := range t.Fields() {
-		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); !field.Anonymous {
+		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); !field.Anonymous && field.IsExported() {
 			names = append(names, name)
 		}
 		names = append(names, jsonNames(field.Type)...)
@@ -153,7 +153,7 @@ func TestJSONKeepsItsPromise(t *testing.T) {
 		client_cpu_us_per_call server_cpu_us_per_call client_cpu_s_per_gib server_cpu_s_per_gib
 		tool_version command_line warnings nfs_version mount directory point source type options read_percent reads writes
 		read_mib_per_s write_mib_per_s read_p50_us read_p99_us write_p50_us write_p99_us indistinct_from
-		earlier file notes rates indistinct`)
+		earlier file notes rates indistinct data_servers`)
 	manual, err := os.ReadFile("../../../../docs/bench.md")
 	if err != nil {
 		t.Fatal(err)
