@@ -41,6 +41,8 @@ type mockCluster struct {
 
 func newMockCluster(t *testing.T) *mockCluster {
 	m := &mockCluster{verifiers: [3]int{10, 20, 30}, owners: map[string]bool{}}
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	for server := range m.ports {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		check(t, err)

@@ -3,6 +3,7 @@ package ops4
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"testing"
@@ -219,6 +220,29 @@ func TestChoiceOfAddresses(t *testing.T) {
 		d := Dialer{URL: u, AllowTCP: tc.allowTCP}
 		if got, mounted := d.Choose(offered), d.IsMounted(offered); !slices.Equal(got, tc.want) || mounted != tc.mounted {
 			t.Errorf("%s: chose %v, mounted %t", tc.url, got, mounted)
+		}
+	}
+}
+
+func TestDataServerWithoutTLSIsNotUsed(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			conn.Close()
+		}
+	}()
+	for security, wantConnection := range map[rpc.TransportSecurity]bool{rpc.NoTLS: true, rpc.TLS: false} {
+		d := Dialer{URL: conf.URL{Host: "localhost", TCP: true, V41: true, Security: security}}
+		conn, err := d.Dial(t.Context(), []wire4.NetAddr{tcp(listener.Addr().String())})
+		if err == nil {
+			conn.Close()
+		}
+		if (err == nil) != wantConnection {
+			t.Errorf("with security %v, Dial gives %v", security, err)
 		}
 	}
 }
