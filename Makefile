@@ -10,9 +10,12 @@ RUN ?= .
 BENCH ?= Table
 # How many guests run at once. Each takes 2 GiB of memory.
 GUESTS ?= 4
+# The filesystem of `try-cluster`: ceph, gluster or local.
+ENGINE ?= ceph
+SEED ?= 1
 
 # Tags of the tests that a plain `go test` leaves out, which must still pass lint.
-OPTIONAL_TESTS := card,extra,guest
+OPTIONAL_TESTS := card,extra,guest,lab
 
 MODULE := $(shell go list -m)
 
@@ -28,7 +31,7 @@ EXTRA_TESTS = $(shell grep -rl '^//go:build extra' test | xargs grep -ohP '^func
 SCRIPTS = $(shell find . \( -name .git -o -path ./build \) -prune -o -type f \
 	-exec awk 'FILENAME ~ /\.sh$$/ || /^\043!.*[\/ ](ba|da)?sh( |$$)/ { print FILENAME } { nextfile }' {} +)
 
-.PHONY: all package calls test quick lint build unit guest fuzz soak test-card test-extra bench
+.PHONY: all package calls test quick lint build unit guest fuzz soak test-card test-extra test-cluster try-cluster bench bench-cluster
 .NOTPARALLEL:
 
 all:
@@ -79,7 +82,6 @@ fuzz:
 	done
 
 # SEED chooses the workloads and the points of the faults.
-soak: SEED ?= 1
 soak:
 	go test -count=1 -v -timeout 60m ./test/faults -soak -seed $(SEED)
 	go test -count=1 -run '^TestAnyLayout' -timeout 60m ./rpc/svcrdma -rapid.checks 20000 -rapid.seed $(SEED)
@@ -95,9 +97,19 @@ test-extra: RUN = ^($(EXTRA_TESTS))$$
 test-extra:
 	go test -count=1 -run '$(RUN)' -v -parallel $(GUESTS) -timeout 60m -tags extra ./test ./test/limits
 
+# SEED chooses the faults. On few cores, two clusters at once are as many as keep their leases.
+test-cluster:
+	go test -count=1 -run '$(RUN)' -v -parallel 2 -timeout 120m -tags extra ./test/cluster -seed $(SEED)
+
+try-cluster: all
+	test/internal/lab/lab.sh $(ENGINE) ./nfsrdmad
+
 calls:
 	$(MAKE) test-extra RUN=TestCallCounts
 
 # docs/bench.md lists the sections that BENCH selects, and the options for BENCHFLAGS.
 bench:
 	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -v -timeout 0 ./test/peers $(BENCHFLAGS)
+
+bench-cluster:
+	go test -run '^$$' -bench . -benchtime 1x -timeout 0 ./test/cluster

@@ -44,6 +44,8 @@ type run struct {
 	failed sync.Map
 	// firstSeen has when each live run was. It belongs to serve.
 	firstSeen map[string]time.Time
+	// undrained is when the member was last seen not to be drained. It belongs to serve.
+	undrained time.Time
 }
 
 // The package comment explains these shares of the timeout.
@@ -192,10 +194,17 @@ func (r *run) act(view *store.View) {
 		}
 		return time.Since(r.firstSeen[id]) >= r.Timeout
 	})
+	if !view.Drained[r.Node] {
+		r.undrained = time.Now()
+	}
+	// A drained member first leaves the stripe. If a data server refuses Linux a connection, as it would while its address
+	// moves, Linux uses no layout for that file for two minutes.
+	leavesStripe := view.Drained[r.Node] && time.Since(r.undrained) < r.Timeout/5
 	for _, name := range r.services() {
 		service, wanted := view.Service(name), owners[name] == r.Node && slices.Contains(self.Offers, name)
 		t := r.tenureOf(name)
 		switch {
+		case t != nil && t.Revision == service.Revision && leavesStripe:
 		case t != nil && (!wanted || t.Revision != service.Revision):
 			t.giveUp()
 		case t != nil:

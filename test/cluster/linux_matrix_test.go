@@ -59,6 +59,8 @@ func TestLinuxFollowsTheStripe(t *testing.T) {
 		p := l.guest.Start(t, guest.Command{Args: []string{"python3", "-c", churner, "/mnt/1/file"}})
 		metadata := l.Report(1).Owner(lab.Address(1))
 		data := otherThan(metadata)
+		// After a death Linux uses no layout for two minutes for a file that it had open, so then new files show the stripe.
+		newFiles := false
 		goOn := func(after string, writesTo ...int) {
 			t.Helper()
 			start, before := time.Now(), acknowledged(t, p)
@@ -68,6 +70,9 @@ func TestLinuxFollowsTheStripe(t *testing.T) {
 			for _, member := range writesTo {
 				had := l.Metric(t, member, writes)
 				lab.Await(t, fmt.Sprintf("WRITEs to member %d after %s", member, after), func() bool {
+					if newFiles {
+						l.guest.Run(t, "rm -f /mnt/1/new; head -c 8M /dev/zero >/mnt/1/new")
+					}
 					return acknowledged(t, p) > 0 && l.Metric(t, member, writes) > had+1<<20
 				})
 			}
@@ -83,6 +88,7 @@ func TestLinuxFollowsTheStripe(t *testing.T) {
 		metadata = l.Report(1).Owner(lab.Address(1))
 		data = otherThan(metadata)
 		l.Run(t, "kill_member %d", data)
+		newFiles = true
 		goOn("the death of a data server", metadata, otherThan(data))
 		l.Run(t, "heal %d; await 'the members' is_balanced", data)
 		metadata = l.Report(1).Owner(lab.Address(1))

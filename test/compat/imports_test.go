@@ -23,12 +23,14 @@ func TestImportsFollowTheTable(t *testing.T) {
 	}
 }
 
-func TestServerLinksNoKerberos(t *testing.T) {
+func TestServerLinksNeitherKerberosNorEtcd(t *testing.T) {
 	for command, want := range map[string]bool{"fs/server": false, "cmd/nfsrdmad": true} {
 		packages, err := exec.Command("go", "list", "-deps", filepath.Join(root, command)).Output()
 		must(t, err)
-		if got := strings.Contains(string(packages), "gokrb5"); got != want {
-			t.Errorf("%s links Kerberos: %v", command, got)
+		for _, library := range []string{"gokrb5", "go.etcd.io"} {
+			if got := strings.Contains(string(packages), library); got != want {
+				t.Errorf("%s links %s: %v", command, library, got)
+			}
 		}
 	}
 }

@@ -192,7 +192,7 @@ func (s *Server) run(call *rpc.Call, p procedure) rpc.Status {
 	if call.Procedure != p.number {
 		r.resultSent = make(chan struct{})
 	}
-	s.noteReclaimActivity(r.route.Client, r.reclaim)
+	defer s.noteCall(r.route.Client, r.reclaim)()
 	// Linux sends NLM in the clear and with AUTH_SYS, whatever its mount uses. No data goes either way.
 	var result status
 	r.vfs.Waiving(vfs.AllChecks, func() { result = p.run(r) })

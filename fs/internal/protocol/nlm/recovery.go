@@ -28,7 +28,9 @@ type reclaimer struct {
 	// unnotified counts the notices that it has yet to answer: one for each of our
 	// addresses that it used.
 	unnotified int
-	timer      *lock.Countdown
+	// running counts its reclaims that have yet to be answered.
+	running int
+	timer   *lock.Countdown
 }
 
 func (r *reclaimer) String() string { return r.addr.String() }
@@ -71,19 +73,29 @@ func (s *Server) notifyPrevious() {
 	}
 }
 
-// noteReclaimActivity starts a client's reclaim timer at its first call, and again at each reclaim.
-// Before that call, a client with nothing to reclaim looks like one that has yet to reconnect.
-func (s *Server) noteReclaimActivity(client netip.Addr, reclaim bool) {
+// noteCall starts a client's reclaim timer at its first call, and again when each reclaim has ended, which may take long on
+// slow storage. Before that call, a client with nothing to reclaim looks like one that has yet to reconnect.
+func (s *Server) noteCall(client netip.Addr, reclaim bool) (ended func()) {
+	ended = func() {}
 	if !s.Grace.Active() {
-		return
+		return ended
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r := s.reclaimers[client]
-	if r == nil || !reclaim && (r.unnotified > 0 || r.timer != nil) {
-		return
+	switch r := s.reclaimers[client]; {
+	case r == nil:
+	case reclaim:
+		r.running++
+		return func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			r.running--
+			s.restartReclaimTimer(r)
+		}
+	case r.unnotified == 0 && r.timer == nil:
+		s.restartReclaimTimer(r)
 	}
-	s.restartReclaimTimer(r)
+	return ended
 }
 
 // restartReclaimTimer ends a client's reclaiming after reclaimPause. The caller holds the server's
@@ -93,7 +105,7 @@ func (s *Server) restartReclaimTimer(r *reclaimer) {
 	r.timer = lock.NewCountdown(reclaimPause, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if r.unnotified == 0 {
+		if r.unnotified == 0 && r.running == 0 {
 			if s.Locks.Arbiter != nil { // Other members now grant locks, even if this grace period goes on.
 				delete(s.reclaimers, r.addr)
 			}

@@ -1,6 +1,7 @@
 package nlm
 
 import (
+	"github.com/nfsrdmad/nfsrdmad/fs"
 	"os"
 	"sync/atomic"
 	"testing"
@@ -63,6 +64,28 @@ func TestGraceEndsWhenAllAreBack(t *testing.T) {
 		b.lock(inGrace, 11, 1, reclaiming)
 		a.lock(ok, 100, 1)
 		stranger.lock(no, 0, 1)
+	})
+}
+
+// A slowBackend takes half a minute to check access, as CephFS may after an eviction.
+type slowBackend struct{ fs.Backend }
+
+func (s slowBackend) Access(c *fs.Caller, id fs.ID, attr *fs.Attr) (fs.Permission, fs.Errno) {
+	time.Sleep(30 * time.Second)
+	return s.Backend.Access(c, id, attr)
+}
+
+func TestGraceOutlastsASlowReclaim(t *testing.T) {
+	bubble(t, func(f *fixture, a, b *client) {
+		a.lock(ok, 0, 10)
+		a.lock(ok, 20, 10)
+		f.restart()
+		f.calls()
+		f.exports.All()[0].Backend = slowBackend{f.backend}
+		a.lock(ok, 0, 10, reclaiming)
+		a.lock(ok, 20, 10, reclaiming)
+		time.Sleep(reclaimPause + time.Second)
+		b.lock(no, 20, 1)
 	})
 }
 

@@ -195,7 +195,6 @@ func (r *request) take() error {
 		if err != lock.ErrGrace || !pause(s.ctx, reclaimRetry) || !s.Grace.Active() {
 			return err
 		}
-		s.noteReclaimActivity(r.route.Client, true)
 	}
 }
 

@@ -1,6 +1,8 @@
 package clients
 
 import (
+	"time"
+
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/exports/export"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/callback"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pnfs"
@@ -19,6 +21,7 @@ type layout struct {
 	modes wire4.IOMode
 	// deadline revokes a layout that has been recalled, and is nil until then.
 	deadline *lock.Countdown
+	recalled time.Time
 	// asked says that a data server has been told of the layout.
 	asked bool
 }
@@ -74,6 +77,9 @@ func (r *Registry) accessOf(c *Client, file lock.File) (access wire4.Share) {
 	return access
 }
 
+// returnTime is how long a client that wants a new layout is told to return the recalled one first.
+const returnTime = 200 * time.Millisecond
+
 // GetLayout grants a layout, or adds a mode to the one that the client has. It returns the layout's device.
 func (r *Registry) GetLayout(c *Client, q *LayoutRequest) (wire4.StateID, *pnfs.Device, wire4.Status) {
 	c.mu.Lock()
@@ -89,8 +95,12 @@ func (r *Registry) GetLayout(c *Client, q *LayoutRequest) (wire4.StateID, *pnfs.
 	case status != wire4.OK:
 	case q.Mode == wire4.IOReadWrite && r.accessOf(c, q.File)&wire4.ShareWrite == 0:
 		status = wire4.ErrOpenMode
-	case s != nil && s.layout.deadline != nil:
+	case s != nil && s.layout.deadline != nil && time.Since(s.layout.recalled) < returnTime:
 		status = wire4.ErrRecallConflict
+	case s != nil && s.layout.deadline != nil:
+		// Linux keeps a layout until it has committed the writes made with it, and may commit only after the writes for which it
+		// now wants another. Only this status has it send those to the metadata server, and yet ask for a layout next time.
+		status = wire4.ErrBadLayout
 	case s != nil:
 	case q.Device.IsStale():
 		status = wire4.ErrDelay // Restripe may have passed this client already.
@@ -198,12 +208,20 @@ func (r *Registry) afterOpenShrank(c *Client, file lock.File) {
 	}
 }
 
+// deletionDelay gives a client time to fetch the new device before it is told of the old one's deletion. Linux would
+// otherwise end its sessions with all the data servers, only to make most of them again.
+const deletionDelay = 10 * time.Second
+
 // deleteIfStale makes a client forget a device that is stale, once no layout has it. The caller holds c.mu.
 func (r *Registry) deleteIfStale(c *Client, device *pnfs.Device) {
 	if use := c.devices.Get(device); use.layouts == 0 && device.IsStale() {
 		c.devices.Delete(device)
 		if use.wantsNotice {
-			r.enqueue(c, &pendingCallback{op: callback.DeviceDeleted(device.ID)})
+			time.AfterFunc(deletionDelay, func() {
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				r.enqueue(c, &pendingCallback{op: callback.DeviceDeleted(device.ID)})
+			})
 		}
 	}
 }
@@ -239,7 +257,7 @@ func (r *Registry) recallLayout(s *state) {
 		c.mu.Unlock()
 		r.FenceDataServers(c, func() {})
 	}
-	l.deadline = lock.NewCountdown(r.Lease, func() { r.spawn(revoke) })
+	l.recalled, l.deadline = time.Now(), lock.NewCountdown(r.Lease, func() { r.spawn(revoke) })
 	r.layoutRecalls.Add(1)
 	op, cause := &callback.LayoutRecall{Handle: l.handle, StateID: s.nextSeqID()}, l.cause
 	begin := func() bool {
