@@ -13,8 +13,11 @@
 // The generation is the kernel's file handle where that is usable (ext4, XFS,
 // btrfs, tmpfs), a hash of it on overlayfs, and else the birth time.
 //
-// That does not identify a file on FUSE, on an overlay whose layers keep their own inode
-// numbers, in ZFS's snapshots, or where there is no generation. There an ID holds a number
+// On ceph-fuse the inode number is enough, and on GlusterFS the ID holds the GFID. Those IDs mean
+// the same on every host, as Options.Shared requires.
+//
+// None of that identifies a file on other FUSE filesystems, on an overlay whose layers keep their
+// own inode numbers, in ZFS's snapshots, or where there is no generation. There an ID holds a number
 // that the backend assigns, and stores with the file's names in Options.StateDir. Such an ID
 // outlives the backend's own renames, but as a rule not those of other programs, and outlives
 // a restart only with a StateDir. docs/filesystems.md has the details. Everywhere, distinct
@@ -107,7 +110,8 @@
 // counts its own changes within a tick of the clock, for the latest 65,536 files
 // or more of all backends together. When counts are lost, at a restart or past that
 // number, the versions of the files changed at the time move forward. A local
-// program's change goes unnoticed there if it leaves the ctime as it was.
+// program's change goes unnoticed there if it leaves the ctime as it was. With Options.Shared
+// nothing is counted, and a file has a new version at each look until its ctime is 20 ms old.
 //
 // # Optional interfaces
 //

@@ -183,6 +183,9 @@ func (b *Backend) start(opts Options) error {
 			return err
 		}
 	}
+	// Despite direct-io-mode, GlusterFS turns the page cache on for a file that is opened while the descriptor that created it is
+	// still there, and for each later open that overlaps with such a one.
+	b.cache.UncachedReads = b.shared && b.mount.Engine == clusterfs.Gluster
 	return b.cache.Init(&b.tree, b.budget, cmp.Or(opts.MaxOpenFiles, defaultMaxOpenFiles))
 }
 

@@ -111,6 +111,21 @@ func TestSharedVersions(t *testing.T) {
 	want(t, "version at rest", version(b), version(a))
 }
 
+func TestSharedFileThatItsCreatorHasOpen(t *testing.T) {
+	a, b := sharedPair(t)
+	creator, err := os.Create(a.path("file"))
+	must(t, err)
+	defer creator.Close()
+	file, copied := a.find("file"), a.put("copy", "")
+	for _, content := range []string{"one", "two", "three"} {
+		want(t, "write", b.write(root, file, content, fs.Unstable), 0)
+		want(t, "content", a.content(file), content)
+		_, errno := a.Copy(root, file, copied, 0, 0, uint64(len(content)))
+		want(t, "Copy", errno, 0)
+		want(t, "the copy", b.content(copied), content)
+	}
+}
+
 func TestSharedReservedNames(t *testing.T) {
 	e := openExport(t, *firstMount, Options{Shared: true})
 	reached := 0

@@ -86,7 +86,7 @@ func (r *Report) layoutWarnings() (warnings []string) {
 		for _, round := range result.Rounds {
 			if round.layoutFailure != "" && !warned[result.Server] {
 				warned[result.Server] = true
-				warnings = append(warnings, fmt.Sprintf("Server %s offers pNFS, but was measured without its data servers in at least one round: %s.",
+				warnings = append(warnings, fmt.Sprintf("Server %s offers pNFS, but was measured wholly or partly without its data servers in at least one round: %s.",
 					r.Servers[result.Server].Name, round.layoutFailure))
 			}
 		}

@@ -3,6 +3,7 @@
 package plan
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -40,7 +41,7 @@ func Make(v *store.View, isSettled func(node string) bool) (owners map[string]st
 		return slices.MinFunc(nodes, func(a, b string) int { return addresses[a] - addresses[b] })
 	}
 
-	names, atRest := slices.Sorted(maps.Keys(offeredBy)), true
+	names, atRest := slices.SortedFunc(maps.Keys(offeredBy), byAddress), true
 	for _, name := range names {
 		if undrained := without(offeredBy[name], func(node string) bool { return v.Drained[node] }); len(undrained) > 0 {
 			offeredBy[name] = undrained
@@ -56,6 +57,7 @@ func Make(v *store.View, isSettled func(node string) bool) (owners map[string]st
 			give(name, leastBusy(offeredBy[name]))
 		}
 	}
+	// The highest address moves, since a member is in the stripe with its lowest.
 	for _, name := range slices.Backward(names) {
 		settled := without(offeredBy[name], func(node string) bool { return !isSettled(node) })
 		if atRest && len(settled) > 0 && addresses[owners[name]] > addresses[leastBusy(settled)]+1 {
@@ -64,6 +66,12 @@ func Make(v *store.View, isSettled func(node string) bool) (owners map[string]st
 		}
 	}
 	return owners
+}
+
+func byAddress(a, b string) int {
+	first, _ := netip.ParseAddr(a) // A member's own service has none, and sorts first.
+	second, _ := netip.ParseAddr(b)
+	return cmp.Or(first.Compare(second), cmp.Compare(a, b))
 }
 
 func without(nodes []string, drop func(string) bool) []string {

@@ -36,6 +36,7 @@ func TestMake(t *testing.T) {
 		{"nothing moves that need not", "abc", "cab", "", "abc", "cab"},
 		{"a dead member's go to those with the fewest", "ab", "acca", "", "ab", "abba"},
 		{"one moves at a time", "abc", "aaa", "", "abc", "aab"},
+		{"the highest moves, by number", "ab", "aaaaaaaaaa", "", "ab", "aaaaaaaaab"},
 		{"none to a member that has only just joined", "abc", "aab", "", "ab", "aab"},
 		{"a difference of one stays", "ab", "aab", "", "ab", "aab"},
 		{"a drain", "abc", "abc", "b", "abc", "aac"},

@@ -242,6 +242,23 @@ func TestLocksOfAnEvictedClientOutlastItsWrites(t *testing.T) {
 	atDS.do(v4.NFS4ERR_BAD_STATEID, f.put, write(latest(f.id), "evil"))
 }
 
+func TestLayoutReturnWaitsForAWriteThatOutlastsItsGrant(t *testing.T) {
+	t.Parallel()
+	turn := make(chan struct{})
+	p := newPair(t, heldWriter{memory(t), turn}, striped)
+	c, atDS := p.mds.client("a"), p.ds.client("a")
+	f := c.open("f", readWrite, denyNone)
+	layout, _ := c.layout(f, f.id, v4.LAYOUTIOMODE4_RW)
+	var writing sync.WaitGroup
+	defer writing.Wait()
+	writing.Go(func() { atDS.ok(f.put, write(latest(f.id), "late")) })
+	<-turn
+	time.Sleep(pnfs.GrantTime)
+	time.AfterFunc(100*time.Millisecond, func() { close(turn) })
+	c.ok(f.put, layoutReturn(layout, v4.LAYOUTIOMODE4_ANY))
+	same(t, "the file, once the layout is back", dataOf(c.ok(f.put, read(f.id, 0, 9))), "late")
+}
+
 func TestDataServerThatCannotBeToldIsWaitedOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPair(t, memory(t), striped)

@@ -102,18 +102,23 @@ func (s *Server) noteCall(client netip.Addr, reclaim bool) (ended func()) {
 // mutex.
 func (s *Server) restartReclaimTimer(r *reclaimer) {
 	r.stop()
-	r.timer = lock.NewCountdown(reclaimPause, func() {
+	var timer *lock.Countdown
+	timer = lock.NewCountdown(reclaimPause, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		if r.timer != timer || s.ctx.Err() != nil {
+			return
+		}
 		if r.unnotified == 0 && r.running == 0 {
 			if s.Locks.Arbiter != nil { // Other members now grant locks, even if this grace period goes on.
 				delete(s.reclaimers, r.addr)
 			}
 			s.Grace.ReclaimComplete(r)
-		} else if s.ctx.Err() == nil && s.Grace.Active() {
+		} else if s.Grace.Active() {
 			s.restartReclaimTimer(r)
 		}
 	})
+	r.timer = timer
 }
 
 func (s *Server) mayReclaim(client netip.Addr) bool {

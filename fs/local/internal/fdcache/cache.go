@@ -61,6 +61,8 @@ type Cache struct {
 	DupLeased func(*Node) (fd int, errno fs.Errno, leased bool)
 	// InMemory says that the filesystem has no storage, so that a flush does not wait.
 	InMemory bool
+	// UncachedReads makes readers bypass the page cache. It is only for FUSE.
+	UncachedReads bool
 
 	// A miss writes to what follows, which must not slow the hits that read the above.
 	_  cpu.CacheLinePad

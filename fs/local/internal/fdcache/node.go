@@ -98,6 +98,10 @@ func (l *LazyFD) Get() (fd int, ok bool) {
 // Install takes over fd and stores it in l, which is one of n's. If l has a descriptor
 // already, Install closes fd. It returns the one that l holds.
 func (n *Node) Install(l *LazyFD, fd int) int {
+	if n.owner.UncachedReads && l == &n.Reader && n.Type == fs.Regular {
+		// Given to open, the flag would reach the storage, which would then need aligned I/O. No file on FUSE refuses it.
+		unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_DIRECT)
+	}
 	if l.value.CompareAndSwap(0, int32(fd+1)) {
 		n.owner.countOpened()
 		return fd

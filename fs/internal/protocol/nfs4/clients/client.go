@@ -77,10 +77,12 @@ type Client struct {
 	recallAnyQueued              bool
 
 	// devices has those of its layouts, past and present. dataServers says when the grants of each data server that has asked
-	// about the client run out, and lostRights has the files of which they have yet to be told.
+	// about the client run out, and lostRights has the files of which they have yet to be told. lostWrites says that
+	// one of those had a layout for writing.
 	devices     keyed.Map[*pnfs.Device, *deviceUse]
 	dataServers map[string]time.Time
 	lostRights  []pnfs.File
+	lostWrites  bool
 	// notices has the CB_NOTIFY_LOCK calls among the callbacks. callingBack says that a goroutine is sending them.
 	callbacks   []*pendingCallback
 	notices     keyed.Map[callback.LockNotice, bool]

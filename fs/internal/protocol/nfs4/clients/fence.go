@@ -49,15 +49,17 @@ func (r *Registry) Authorize(q *pnfs.Query, file lock.File) wire4.Status {
 func (c *Client) noteLostRight(s *state) {
 	if s.layout.asked && !c.removed {
 		c.lostRights = append(c.lostRights, pnfs.File{Export: s.file.Export.FSID(), ID: s.file.ID.Bytes()})
+		c.lostWrites = c.lostWrites || s.layout.modes&wire4.IOReadWrite != 0
 	}
 }
 
 // FenceDataServers ends the grants for what a client has given up. It calls willBlock first if it must ask any data server.
-// The client has had the replies to its own I/O, so one that does not answer is waited for only until its grants have run out.
+// A client may give a layout up because a WRITE hangs, and then write that range again. So after a layout for writing each data
+// server must answer or leave the cluster. Otherwise one is waited for only until its grants have run out.
 func (r *Registry) FenceDataServers(c *Client, willBlock func()) {
 	c.mu.Lock()
-	lost, dataServers := c.lostRights, c.dataServers
-	if c.lostRights = nil; len(lost) > 0 {
+	lost, mayBeWriting, dataServers := c.lostRights, c.lostWrites, c.dataServers
+	if c.lostRights, c.lostWrites = nil, false; len(lost) > 0 {
 		dataServers = maps.Clone(dataServers)
 	}
 	c.mu.Unlock()
@@ -71,7 +73,9 @@ func (r *Registry) FenceDataServers(c *Client, willBlock func()) {
 	}
 	var told sync.WaitGroup
 	for name, until := range dataServers {
-		if time.Now().Before(until) {
+		if mayBeWriting {
+			told.Go(func() { r.fence(r.closing, name, f, until) })
+		} else if time.Now().Before(until) {
 			told.Go(func() {
 				ctx, cancel := context.WithDeadline(r.closing, until)
 				defer cancel()
