@@ -186,7 +186,11 @@ func (b *Backend) start(opts Options) error {
 	// Despite direct-io-mode, GlusterFS turns the page cache on for a file that is opened while the descriptor that created it is
 	// still there, and for each later open that overlaps with such a one.
 	b.cache.UncachedReads = b.shared && b.mount.Engine == clusterfs.Gluster
-	return b.cache.Init(&b.tree, b.budget, cmp.Or(opts.MaxOpenFiles, defaultMaxOpenFiles))
+	err = b.cache.Init(&b.tree, b.budget, cmp.Or(opts.MaxOpenFiles, defaultMaxOpenFiles))
+	if b.shared && b.mount.Engine == clusterfs.CephFUSE {
+		b.cache.Sync = b.syncUnlessEvicted
+	}
+	return err
 }
 
 func checkSystem(rootFD int) error {

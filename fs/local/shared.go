@@ -131,6 +131,16 @@ func (b *Backend) checkSession() (string, error) {
 	return now, err
 }
 
+// syncUnlessEvicted is for ceph-fuse, on which fsync can succeed after an eviction, when nothing reaches the storage any more.
+func (b *Backend) syncUnlessEvicted(fd int, scope sys.SyncScope) fs.Errno {
+	if errno := sys.Sync(fd, scope); errno != 0 {
+		return errno
+	} else if _, err := b.mount.CephClient(); err != nil {
+		return unix.ESHUTDOWN
+	}
+	return 0
+}
+
 // dropPrivileges clears a file's setuid and setgid bits before a user other than root changes its data. Where the page cache is
 // bypassed the kernel leaves that to the FUSE daemon, and these two do not do it.
 func (b *Backend) dropPrivileges(c *fs.Caller, n *node, st *unix.Stat_t) fs.Errno {

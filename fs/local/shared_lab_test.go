@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/testkit/backendtest"
+	"github.com/nfsrdmad/nfsrdmad/fs/local/internal/sys"
 )
 
 // The tests in this file need two mounts of one cluster filesystem. Those of test/cluster start them.
@@ -173,4 +175,20 @@ func TestSharedSnapshots(t *testing.T) {
 	single.evictAll()
 	want(t, "content", single.content(id), "old")
 	want(t, "on another mount", b.getAttr(id), unix.ESTALE)
+}
+
+// This leaves the second mount broken.
+func TestFlushOnAnEvictedMount(t *testing.T) {
+	_, b := sharedPair(t)
+	file, err := os.Create(b.path("file"))
+	must(t, err)
+	defer file.Close()
+	want(t, "a flush", b.cache.Sync(int(file.Fd()), sys.SyncData), 0)
+	client, err := b.CephClient()
+	must(t, err)
+	must(t, exec.Command("ceph", "tell", "mds.fs:0", "client", "evict", fmt.Sprint("id=", client)).Run())
+	for giveUp := time.Now().Add(time.Minute); err == nil && time.Now().Before(giveUp); time.Sleep(10 * time.Millisecond) {
+		_, err = file.Stat()
+	}
+	want(t, "a flush after the eviction", b.cache.Sync(int(file.Fd()), sys.SyncData), unix.ESHUTDOWN)
 }

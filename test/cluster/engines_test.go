@@ -35,6 +35,9 @@ func TestBackend(t *testing.T) {
 		l := lab.Start(t, lab.Options{Engine: engine, NoMembers: true})
 		l.Run(t, "mkdir $work/second; mount_%s 1 $work/second", engine)
 		l.Run(t, "on 1 %s -test.run Shared -test.skip 'Conformance/./^(%s)$' -first %s -second $work/second", tests, beyondEngine[engine], lab.Export)
+		if engine == "ceph" {
+			l.Run(t, "on 1 %s -test.run EvictedMount -first %s -second $work/second", tests, lab.Export)
+		}
 	})
 }
 
@@ -76,6 +79,22 @@ func TestMountDiesUnderAMember(t *testing.T) {
 		wantHeld(t, holder, rival)
 		lab.Await(t, "the fault to be reported", func() bool { return strings.Contains(fmt.Sprint(l.Report(otherThan(victim)).Faults), "is broken") })
 	})
+}
+
+// Once it is evicted, ceph-fuse reports that files are missing, and fails their I/O.
+func TestMemberEvictedWhileItServes(t *testing.T) {
+	l := lab.Start(t, lab.Options{Engine: "ceph"})
+	l.Enter(t)
+	holder, rival := roam(t, lab.Address(1), "holder", "file"), roam(t, lab.Address(2), "rival", "file")
+	lock(t, holder)
+	l.Run(t, "background evict ceph tell mds.fs:0 client evict client_metadata.pid=${mounts[%d]}", l.Report(1).Owner(lab.Address(1)))
+	lab.Await(t, "the reclaim", func() bool {
+		for range 50 {
+			must(t, holder.Write(0, []byte("data"), call3.Unstable))
+		}
+		return holder.Reclaims > 0
+	})
+	wantHeld(t, holder, rival)
 }
 
 // A member that starts again before its lease ends keeps its mount.

@@ -10,6 +10,7 @@ package vfs
 
 import (
 	"bytes"
+	"errors"
 	"math"
 	"sync/atomic"
 	"syscall"
@@ -173,10 +174,24 @@ func (v *Context) Waiving(checks Checks, run func()) {
 
 // ForClient returns the errno that a client is to be told of. A member of a cluster whose mount is broken asks it to try again.
 func (v *Context) ForClient(errno fs.Errno) fs.Errno {
-	if v.table.Shared && transient.IsDisconnected(errno) {
+	if errno != 0 && v.table.Shared && (transient.IsDisconnected(errno) || v.comesFromEviction(errno)) {
 		return syscall.EAGAIN
 	}
 	return errno
+}
+
+// comesFromEviction is for ceph-fuse, which reports missing files and failed I/O once CephFS has evicted it.
+func (v *Context) comesFromEviction(errno fs.Errno) bool {
+	if v.Export == nil || errno != syscall.ESTALE && errno != syscall.ENOENT && errno != syscall.EIO {
+		return false
+	}
+	mount, isLocal := v.Export.Backend.(interface{ CephClient() (uint64, error) })
+	if !isLocal {
+		return false
+	}
+	_, err := mount.CephClient()
+	failure, _ := errors.AsType[fs.Errno](err)
+	return transient.IsDisconnected(failure)
 }
 
 // Leave ends a call. Until then, the export that the call last entered is not retired.
