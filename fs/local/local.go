@@ -183,9 +183,9 @@ func (b *Backend) start(opts Options) error {
 			return err
 		}
 	}
-	// Despite direct-io-mode, GlusterFS turns the page cache on for a file that is opened while the descriptor that created it is
-	// still there, and for each later open that overlaps with such a one.
-	b.cache.UncachedReads = b.shared && b.mount.Engine == clusterfs.Gluster
+	// The mount's options are not enough. copy_file_range reads through the page cache despite them. GlusterFS also turns that on for a
+	// file that is opened while the descriptor that created it is still there, and for each later open that overlaps with such a one.
+	b.cache.UncachedReads = b.bypassesPageCache()
 	err = b.cache.Init(&b.tree, b.budget, cmp.Or(opts.MaxOpenFiles, defaultMaxOpenFiles))
 	if b.shared && b.mount.Engine == clusterfs.CephFUSE {
 		b.cache.Sync = b.syncUnlessEvicted

@@ -154,7 +154,7 @@ func (b *Backend) dropPrivileges(c *fs.Caller, n *node, st *unix.Stat_t) fs.Errn
 	return sys.Chmod(n.PathFD, st.Mode&sys.ModeBits&^bits)
 }
 
-// bypassesPageCache reports whether every read goes to a FUSE daemon, as checkShared has made sure.
+// bypassesPageCache reports whether every read must go to a FUSE daemon.
 func (b *Backend) bypassesPageCache() bool {
 	return b.shared && b.mount.IsFUSE()
 }

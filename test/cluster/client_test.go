@@ -61,7 +61,10 @@ func BenchmarkStripe(b *testing.B) {
 			one, three := bench(b, l, "-t 5s --no-layouts"), bench(b, l, "-t 5s")
 			for i, name := range []string{"read", "write"} {
 				b.ReportMetric(one[i].Median.MiBPerSecond, name+"-one-MiB/s")
-				b.ReportMetric(three[i].Median.MiBPerSecond/one[i].Median.MiBPerSecond, name+"-ratio")
+				ratio := three[i].Median.MiBPerSecond / one[i].Median.MiBPerSecond
+				if b.ReportMetric(ratio, name+"-ratio"); ratio < 2.5 {
+					b.Errorf("%s: three members give %.2f times the bandwidth of one, and the bound is 2.5", name, ratio)
+				}
 			}
 		})
 	}
