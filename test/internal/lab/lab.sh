@@ -220,12 +220,14 @@ heal_until_balanced() {
 }
 
 lab_help() {
+  local n
+  for n in 1 2 3; do ! on $n ip address show front | grep -qF 192.0.2.101/ || break; done
   cat <<END
 The members export $work/export at 192.0.2.101, .102 and .103. Their logs are $work/member1.log and so on. Try:
 
   on 1 $program cluster
   nfsrdmad put /etc/services 'nfs://192.0.2.101$work/export/services?vers=4.2'
-  kill_member 1; nfsrdmad ls 'nfs://192.0.2.101$work/export?vers=4.2'; heal 1
+  kill_member $n; sleep 12; nfsrdmad ls 'nfs://192.0.2.101$work/export?vers=4.2'; heal $n
   mount -t nfs -o vers=4.2 192.0.2.102:$work/export /mnt
 
 The other faults are pause_member, cut_etcd, cut_storage, cut_host and crash_host. 'exit' ends it all.
