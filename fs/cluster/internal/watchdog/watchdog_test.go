@@ -3,6 +3,7 @@ package watchdog
 import (
 	"os"
 	"os/exec"
+	"runtime"
 	"syscall"
 	"testing"
 	"time"
@@ -15,7 +16,8 @@ func TestTimer(t *testing.T) {
 			t.Fatal(err)
 		}
 		if timer.KillAt(Now().Add(time.Second)); mode == "paused" {
-			syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+			runtime.LockOSThread() // If another thread took the signal, this one could run on for a moment.
+			syscall.Tgkill(os.Getpid(), syscall.Gettid(), syscall.SIGSTOP)
 		}
 		timer.Stop()
 		time.Sleep(1500 * time.Millisecond)
