@@ -27,7 +27,7 @@ func TestServerLinksNeitherKerberosNorEtcd(t *testing.T) {
 	for command, want := range map[string]bool{"fs/server": false, "cmd/nfsrdmad": true} {
 		packages, err := exec.Command("go", "list", "-deps", filepath.Join(root, command)).Output()
 		must(t, err)
-		for _, library := range []string{"gokrb5", "go.etcd.io"} {
+		for _, library := range []string{"gokrb5", "go.etcd.io/etcd"} {
 			if got := strings.Contains(string(packages), library); got != want {
 				t.Errorf("%s links %s: %v", command, library, got)
 			}
