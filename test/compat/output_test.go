@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/nfsrdmad/nfsrdmad/test/internal/daemon"
@@ -76,12 +77,16 @@ func TestBenchJSON(t *testing.T) {
 	}
 	d, dir := serve(t)
 	must(t, os.WriteFile(filepath.Join(dir, "sub/file"), make([]byte, 1<<20), 0o666))
-	compare(t, "bench.txt", slices.Concat(
+	fields := slices.Concat(
 		// A WRITE of this size cannot go inline, so that case is unavailable.
 		bench("--memory", "--proto=rdma,tcp", "--workload=write,list", "--files=3", "--shape=auto,inline"),
 		bench("--memory", "--workload=null", "--sync-writers=1"),
 		bench("--workload=read,list", "--read-file=sub/file", "--read-dir=sub", urlOf(d, dir)),
-	))
+	)
+	// Whether these two appear depends on the timing of the run.
+	compare(t, "bench.txt", slices.DeleteFunc(fields, func(field string) bool {
+		return strings.HasPrefix(field, ".warnings") || strings.Contains(field, "indistinct_from")
+	}))
 }
 
 func TestProbeJSON(t *testing.T) {
@@ -116,8 +121,8 @@ func TestMetrics(t *testing.T) {
 	}
 	for _, sample := range metricSample.FindAllStringSubmatch(string(page), -1) {
 		for _, label := range metricLabel.FindAllStringSubmatch(sample[2], -1) {
-			// The values of these two come from the host and from a histogram's bounds.
-			if label[1] == "export" || label[1] == "le" {
+			// The values of these come from the host, the build or a histogram's bounds.
+			if label[1] == "export" || label[1] == "le" || label[1] == "address" || sample[1] == "nfsrdmad_build_info" {
 				label[0] = label[1]
 			}
 			lines = append(lines, fmt.Sprintf("%s{%s}", sample[1], label[0]))
