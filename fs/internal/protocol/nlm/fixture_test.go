@@ -167,13 +167,18 @@ func (f *fixture) client(addr, name string) *client {
 	return &client{fixture: f, addr: netip.AddrPortFrom(netip.MustParseAddr(addr), 2000), name: name, state: 1}
 }
 
-func (c *client) try(program, version, procedure uint32, args io.WriterTo) (rpcv2.AcceptStat, []byte) {
+func (c *client) dispatch(program, version, procedure uint32, args io.WriterTo) []byte {
 	conn := calltest.NewConn(c, c.dispatcher)
 	conn.Peer.Addr = c.addr
 	body := rpcv2.CallBody{Rpcvers: 2, Prog: program, Vers: version, Proc: procedure}
 	body.Cred = rpcv2.OpaqueAuth{Flavor: rpcv2.AUTH_SYS, Body: conn.Encode(&rpcv2.AuthsysParms{Uid: c.uid, Gid: c.uid})}
 	reply := conn.Dispatch(conn.Encode(&rpcv2.RpcMsg{Body: &rpcv2.RpcMsgBody_CALL{Cbody: body}}, args))
 	c.failed = conn.Call.Failed
+	return reply
+}
+
+func (c *client) try(program, version, procedure uint32, args io.WriterTo) (rpcv2.AcceptStat, []byte) {
+	reply := c.dispatch(program, version, procedure, args)
 	return rpcv2.AcceptStat(binary.BigEndian.Uint32(reply[20:])), reply[24:]
 }
 

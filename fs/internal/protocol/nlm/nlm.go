@@ -13,6 +13,7 @@ package nlm
 import (
 	"cmp"
 	"context"
+	"net"
 	"net/netip"
 	"sync"
 
@@ -195,7 +196,13 @@ func (s *Server) run(call *rpc.Call, p procedure) rpc.Status {
 	defer s.noteCall(r.route.Client, r.reclaim)()
 	// Linux sends NLM in the clear and with AUTH_SYS, whatever its mount uses. No data goes either way.
 	var result status
-	r.vfs.Waiving(vfs.AllChecks, func() { result = p.run(r) })
+	var mayAnswer bool
+	if r.vfs.Waiving(vfs.AllChecks, func() { result, mayAnswer = r.run(p) }); !mayAnswer {
+		if call.Drop(); call.Peer.Conn != nil {
+			call.Peer.Conn.Abort(net.ErrClosed)
+		}
+		return rpc.SystemError
+	}
 	call.Failed = result != granted && result != blocked
 
 	var e xdr.Encoder

@@ -4,6 +4,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"os"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -86,6 +87,43 @@ func TestGraceOutlastsASlowReclaim(t *testing.T) {
 		a.lock(ok, 20, 10, reclaiming)
 		time.Sleep(reclaimPause + time.Second)
 		b.lock(no, 20, 1)
+	})
+}
+
+// A busyBackend has no answer until a time, as when a mount has lost its connection.
+type busyBackend struct {
+	fs.Backend
+	until time.Time
+}
+
+func (b busyBackend) Access(c *fs.Caller, id fs.ID, attr *fs.Attr) (fs.Permission, fs.Errno) {
+	if time.Now().Before(b.until) {
+		return 0, syscall.EAGAIN
+	}
+	return b.Backend.Access(c, id, attr)
+}
+
+func TestReclaimOutlastsATransientFailure(t *testing.T) {
+	bubble(t, func(f *fixture, a, b *client) {
+		a.lock(ok, 0, 10)
+		f.restart()
+		f.calls()
+		f.exports.All()[0].Backend = busyBackend{f.backend, time.Now().Add(20 * time.Second)}
+		a.lock(ok, 0, 10, reclaiming)
+		time.Sleep(reclaimPause + time.Second)
+		b.lock(no, 0, 1)
+	})
+}
+
+func TestReclaimThatCannotWaitGetsNoReply(t *testing.T) {
+	bubble(t, func(f *fixture, a, _ *client) {
+		a.lock(ok, 0, 10)
+		f.restart()
+		f.exports.All()[0].Backend = busyBackend{f.backend, time.Now().Add(time.Hour)}
+		time.AfterFunc(time.Second, f.Stop)
+		if reply := a.dispatch(Program, Version, procLock, a.lockArgs(0, 10, reclaiming)); reply != nil {
+			f.Errorf("a server that stopped replied %x", reply)
+		}
 	})
 }
 

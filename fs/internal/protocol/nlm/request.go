@@ -39,6 +39,8 @@ type request struct {
 
 	lockReq  lock.Request
 	conflict *lock.Conflict
+	// transient says that the call has failed for a reason that may pass.
+	transient bool
 }
 
 // resolve checks the filehandle, the export's rules and the grace period. It fills r.lockReq,
@@ -120,6 +122,7 @@ func (r *request) statusOf(err error) status {
 	case errors.Is(err, syscall.ESTALE), errors.Is(err, syscall.EBADF):
 		return staleHandle
 	case errors.Is(err, syscall.EAGAIN), err == lock.ErrGrace:
+		r.transient = true
 		return deniedGrace // the only status after which a client asks again by itself
 	case errors.Is(err, syscall.EROFS):
 		return readOnly
@@ -184,16 +187,23 @@ func (r *request) lock() status {
 	return result
 }
 
-// take waits by itself if a reclaim must be tried again, since Linux gives one up at any failure.
 func (r *request) take() error {
-	s := r.server
-	if !r.reclaim {
-		return s.Locks.Lock(&r.vfs.Caller, r.lockReq)
+	if r.reclaim {
+		return r.server.Locks.Reclaim(&r.vfs.Caller, r.lockReq)
 	}
+	return r.server.Locks.Lock(&r.vfs.Caller, r.lockReq)
+}
+
+// run waits by itself if a reclaim must be tried again, since Linux gives one up at any failure. It reports false if it
+// cannot wait. The call must then go unanswered, so that the client sends it again.
+func (r *request) run(p procedure) (result status, mayAnswer bool) {
 	for {
-		err := s.Locks.Reclaim(&r.vfs.Caller, r.lockReq)
-		if err != lock.ErrGrace || !pause(s.ctx, reclaimRetry) || !s.Grace.Active() {
-			return err
+		r.transient = false
+		if result = p.run(r); !r.reclaim || !r.transient {
+			return result, true
+		}
+		if r.call.Refused || !pause(r.server.ctx, reclaimRetry) {
+			return result, false
 		}
 	}
 }
