@@ -157,7 +157,7 @@ func (c *compound) run(op *args.Op) wire4.Status {
 }
 
 func failureHasBody(code nfs4op.Op, status wire4.Status) bool {
-	return status == wire4.ErrDenied || status == wire4.ErrTooSmall && code == nfs4op.GetDeviceInfo
+	return status == wire4.ErrDenied || status == wire4.ErrLayoutTryLater || status == wire4.ErrTooSmall && code == nfs4op.GetDeviceInfo
 }
 
 // prepare checks that an operation may run at this place in the COMPOUND (RFC 8881 section 18.46.3)

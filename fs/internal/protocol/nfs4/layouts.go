@@ -3,6 +3,7 @@ package nfs4
 import (
 	"math"
 
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/exports/export"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/args"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/clients"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pnfs"
@@ -58,9 +59,16 @@ func (c *compound) layoutGet(op *args.Op) wire4.Status {
 	if device == nil {
 		return wire4.ErrLayoutUnavailable
 	}
-	id, device, status := c.server.clients.GetLayout(c.client, &clients.LayoutRequest{
-		File: c.current.File, Handle: handle, StateID: c.current.resolveLatest(op.StateID), Mode: mode, Device: device, Cause: c.referral(),
-	})
+	request := &clients.LayoutRequest{
+		File: c.current.File, Handle: handle, StateID: c.current.resolve(op.StateID), Mode: mode, Device: device, Cause: c.referral(),
+	}
+	id, device, status := c.server.clients.GetLayout(c.client, request)
+	if status == wire4.ErrLayoutTryLater && c.awaitFence(&c.current) == wire4.OK {
+		id, device, status = c.server.clients.GetLayout(c.client, request)
+	}
+	if status == wire4.ErrLayoutTryLater {
+		c.reply.Bool(false) // No callback will say when there is a layout.
+	}
 	if status != wire4.OK {
 		return status
 	}
@@ -123,7 +131,7 @@ func (c *compound) layoutCommit(op *args.Op) wire4.Status {
 	case op.Reclaim:
 		status = c.checkLayoutReclaim()
 	default:
-		status = c.server.clients.CheckLayoutCommit(c.client, c.current.File, c.current.resolveLatest(op.StateID))
+		status = c.server.clients.CheckLayoutCommit(c.client, c.current.File, c.current.resolve(op.StateID))
 	}
 	c.reply.Bool(false) // The size has not changed.
 	return status
@@ -154,31 +162,39 @@ func (c *compound) layoutReturn(op *args.Op) wire4.Status {
 		status = c.checkLayoutReclaim()
 	case op.Claim == wire4.LayoutsOfFile:
 		whole := op.Offset == 0 && op.Length >= math.MaxInt64
-		id, remains, status = c.server.clients.ReturnLayout(c.client, c.current.File, c.current.resolveLatest(op.StateID), mode, whole)
+		id, remains, status = c.server.clients.ReturnLayout(c.client, c.current.File, c.current.resolve(op.StateID), mode, whole)
+		c.current.hasStateID = false
+		c.awaitFence(&c.current)
 	case op.Claim == wire4.LayoutsOfAll:
-		c.server.clients.ReturnLayouts(c.client, nil, mode)
+		c.returnLayouts(nil, mode)
 	case c.current.Export != nil:
-		c.server.clients.ReturnLayouts(c.client, c.current.Export, mode)
+		c.returnLayouts(c.current.Export, mode)
 	}
-	c.fenceDataServers()
 	if c.reply.Bool(remains); remains {
-		id.Encode(c.reply)
+		c.returnStateID(id)
 	}
 	return status
 }
 
-// fenceDataServers follows each operation that may have taken away a right to read or write.
-func (c *compound) fenceDataServers() {
-	if c.server.member != nil {
-		c.server.clients.FenceDataServers(c.client, c.call.WillBlock)
-	}
+func (c *compound) returnLayouts(in *export.Export, mode wire4.IOMode) {
+	c.server.clients.ReturnLayouts(c.client, in, mode)
+	c.server.clients.AwaitFence(c.client, nil, c.call.WillBlock)
 }
 
-// beginIO is checkIO for a READ or WRITE of the current file, which may come with another member's stateid. After OK,
-// the caller must call endIO.
+// awaitFence comes before each operation that changes a file's data or could give up a lock on it. It also follows each that takes a
+// right away, so that the reply finds the data servers told. There its status is ignored, since the change has been made.
+func (c *compound) awaitFence(p *filehandle) wire4.Status {
+	if c.server.member == nil {
+		return wire4.OK
+	}
+	return c.server.clients.AwaitFence(c.client, &p.File, c.call.WillBlock)
+}
+
+// beginIO is checkIO for a READ or WRITE of the current file, which may come with another member's stateid. The seqid
+// of that is 0 (RFC 8881 section 13.9.1). After OK, the caller must call endIO.
 func (c *compound) beginIO(id wire4.StateID, need wire4.Share) (status wire4.Status) {
 	member := c.server.member
-	if tag, isTagged := pnfs.TagOf(id); member == nil || !isTagged || tag == member.Tag || c.current.Export == nil {
+	if tag, isTagged := pnfs.TagOf(id); member == nil || !isTagged || tag == member.Tag || id.Seq != 0 || c.current.Export == nil {
 		return c.checkIO(&c.current, id, need)
 	}
 	owner, principal := c.client.Names()

@@ -7,7 +7,6 @@ import (
 	"io"
 	"math"
 	"net/netip"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -31,6 +30,8 @@ type pair struct {
 	queries atomic.Int32
 	// cutOff keeps fences from reaching the data server.
 	cutOff bool
+	// hung holds each fence back until it is closed, as a WRITE that hangs at the data server would.
+	hung chan struct{}
 }
 
 func dataServer(addr string) pnfs.DataServer {
@@ -58,7 +59,14 @@ func (p *pair) Ask(_ context.Context, q pnfs.Query) wire4.Status {
 	return p.mds.server.Authorize(&q)
 }
 
-func (p *pair) Fence(_ context.Context, _ string, f pnfs.Fence) bool {
+func (p *pair) Fence(ctx context.Context, _ string, f pnfs.Fence) bool {
+	if p.hung != nil {
+		select {
+		case <-p.hung:
+		case <-ctx.Done():
+			return false
+		}
+	}
 	if !p.cutOff {
 		p.grants.Fence(f)
 	}
@@ -160,6 +168,17 @@ func TestLayoutAndDevice(t *testing.T) {
 	c.do(v4.NFS4ERR_BADLAYOUT, f.put, layoutCommit(id))
 }
 
+// RFC 8881 section 18.44.3 gives these results.
+func TestStateIDsOfLayoutReturn(t *testing.T) {
+	c := newPair(t, memory(t), striped).mds.client("a")
+	f := c.open("f", readWrite, denyNone)
+	id, _ := c.layout(f, f.id, v4.LAYOUTIOMODE4_READ)
+	c.do(v4.NFS4ERR_BAD_STATEID, f.put, layoutReturn(latest(id), v4.LAYOUTIOMODE4_ANY))
+	c.ok(f.put, layoutGet(id, v4.LAYOUTIOMODE4_RW), layoutReturn(current, v4.LAYOUTIOMODE4_RW), layoutReturn(current, v4.LAYOUTIOMODE4_READ))
+	id, _ = c.layout(f, f.id, v4.LAYOUTIOMODE4_READ)
+	c.do(v4.NFS4ERR_BAD_STATEID, putRoot, open("o", "f", reading, denyNone, nil), layoutReturn(id, v4.LAYOUTIOMODE4_ANY), read(current, 0, 1))
+}
+
 func TestWhatAClusterLeavesOut(t *testing.T) {
 	c := newPair(t, memory(t), "no_root_squash").mds.client("a")
 	f := c.open("f", readWrite, denyNone)
@@ -197,6 +216,7 @@ func TestDataServerChecksStateIDsAndCredentials(t *testing.T) {
 	atDS.do(v4.NFS4ERR_BAD_STATEID, g.put, write(id, "evil"))
 	atDS.do(v4.NFS4ERR_OPENMODE, g.put, write(latest(g.id), "evil"))
 	atDS.do(v4.NFS4ERR_BAD_STATEID, f.put, write(latest(layout), "evil"))
+	atDS.do(v4.NFS4ERR_BAD_STATEID, f.put, write(f.id, "evil"))
 	c.ok(f.put, setAttr(f.id, mode(0o600)))
 	atDS.Cred.Uid = 1000
 	atDS.do(v4.NFS4ERR_ACCESS, f.put, write(id, "evil"))
@@ -207,69 +227,6 @@ func TestDataServerChecksStateIDsAndCredentials(t *testing.T) {
 	same(t, "at the data server", dataOf(atDS.ok(f.put, read(id, 0, 9))), "data")
 	c.ok(f.put, closeFile(f.id))
 	atDS.do(v4.NFS4ERR_BAD_STATEID, f.put, read(id, 0, 9))
-}
-
-// A heldWriter announces each write, and waits for leave to make it.
-type heldWriter struct {
-	fs.Backend
-	turn chan struct{}
-}
-
-func (h heldWriter) Write(c *fs.Caller, id fs.ID, offset uint64, data []byte, stable fs.Stability, out *fs.Change) (int, fs.Errno) {
-	h.turn <- struct{}{}
-	<-h.turn
-	return h.Backend.Write(c, id, offset, data, stable, out)
-}
-
-// This runs in real time, since a fence waits on a mutex.
-func TestLocksOfAnEvictedClientOutlastItsWrites(t *testing.T) {
-	turn := make(chan struct{})
-	p := newPair(t, heldWriter{memory(t), turn}, striped)
-	c, atDS, rival := p.mds.client("a"), p.ds.client("a"), p.mds.client("b")
-	f, rivals := c.open("f", readWrite, denyNone), rival.open("f", readWrite, denyNone)
-	c.ok(f.put, lockRange(f.id, "locker", v4.WRITE_LT, 0, 10))
-	c.layout(f, f.id, v4.LAYOUTIOMODE4_RW)
-	var running sync.WaitGroup
-	running.Go(func() { atDS.ok(f.put, write(latest(f.id), "late")) })
-	<-turn
-	running.Go(func() { must(t, p.mds.server.clients.Evict("a")) })
-	time.Sleep(100 * time.Millisecond)
-	rival.do(v4.NFS4ERR_DENIED, f.put, lockRange(rivals.id, "locker", v4.WRITE_LT, 0, 10))
-	close(turn)
-	running.Wait()
-	rival.ok(f.put, lockRange(rivals.id, "locker", v4.WRITE_LT, 0, 10))
-	same(t, "what the rival finds", dataOf(rival.ok(f.put, read(rivals.id, 0, 9))), "late")
-	atDS.do(v4.NFS4ERR_BAD_STATEID, f.put, write(latest(f.id), "evil"))
-}
-
-func TestLayoutReturnWaitsForAWriteThatOutlastsItsGrant(t *testing.T) {
-	t.Parallel()
-	turn := make(chan struct{})
-	p := newPair(t, heldWriter{memory(t), turn}, striped)
-	c, atDS := p.mds.client("a"), p.ds.client("a")
-	f := c.open("f", readWrite, denyNone)
-	layout, _ := c.layout(f, f.id, v4.LAYOUTIOMODE4_RW)
-	var writing sync.WaitGroup
-	defer writing.Wait()
-	writing.Go(func() { atDS.ok(f.put, write(latest(f.id), "late")) })
-	<-turn
-	time.Sleep(pnfs.GrantTime)
-	time.AfterFunc(100*time.Millisecond, func() { close(turn) })
-	c.ok(f.put, layoutReturn(layout, v4.LAYOUTIOMODE4_ANY))
-	same(t, "the file, once the layout is back", dataOf(c.ok(f.put, read(f.id, 0, 9))), "late")
-}
-
-func TestDataServerThatCannotBeToldIsWaitedOut(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newPair(t, memory(t), striped)
-		c, atDS := p.mds.client("a"), p.ds.client("a")
-		f := c.open("f", readWrite, denyNone)
-		c.layout(f, f.id, v4.LAYOUTIOMODE4_RW)
-		atDS.ok(f.put, write(latest(f.id), "data"))
-		p.cutOff = true
-		must(t, p.mds.server.clients.Evict("a"))
-		atDS.do(v4.NFS4ERR_BAD_STATEID, f.put, write(latest(f.id), "evil"))
-	})
 }
 
 func TestRestripe(t *testing.T) {

@@ -43,6 +43,9 @@ func (c *compound) lock(op *args.Op) wire4.Status {
 	if status == wire4.OK && !op.Reclaim {
 		status = c.checkUnsentLocks(l)
 	}
+	if status == wire4.OK && l.Kind == fs.ReadLock { // It may replace a write lock.
+		status = c.awaitFence(&c.current)
+	}
 	if status != wire4.OK {
 		return status
 	}
@@ -97,6 +100,9 @@ func (c *compound) testLock(op *args.Op) wire4.Status {
 
 func (c *compound) unlock(op *args.Op) wire4.Status {
 	l, status := c.lockRequest(op)
+	if status == wire4.OK {
+		status = c.awaitFence(&c.current)
+	}
 	if status != wire4.OK {
 		return status
 	}

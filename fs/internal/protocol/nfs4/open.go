@@ -244,6 +244,9 @@ func (o *openCall) truncate() wire4.Status {
 	if status := o.server.clients.CanOpen(o.client, &o.OpenRequest); status != wire4.OK {
 		return status
 	}
+	if status := o.awaitFence(&o.current); status != wire4.OK {
+		return status
+	}
 	o.set.Add(wire4.AttrSize)
 	return o.status(o.vfs.SetAttr(o.current.ID, &fs.SetAttr{Fields: fs.SetSize}, &o.change))
 }
@@ -296,16 +299,26 @@ func (o *openCall) holdAndOpen() (wire4.StateID, wire4.Status) {
 }
 
 func (c *compound) openDowngrade(op *args.Op) wire4.Status {
+	if status := c.awaitFence(&c.current); status != wire4.OK {
+		return status
+	}
 	access := c.shareAccess(op)
 	id, status := c.server.clients.OpenDowngrade(c.client, c.current.File, c.current.resolve(op.StateID), access, wire4.Share(op.Deny))
-	c.fenceDataServers()
+	c.awaitFence(&c.current)
 	c.returnStateID(id)
 	return status
 }
 
 func (c *compound) close(op *args.Op) wire4.Status {
-	status := c.server.clients.CloseFile(c.client, c.current.File, c.current.resolve(op.StateID))
-	c.fenceDataServers()
+	id := c.current.resolve(op.StateID)
+	if c.server.member != nil {
+		c.server.clients.PrepareClose(c.client, c.current.File, id)
+	}
+	if status := c.awaitFence(&c.current); status != wire4.OK {
+		return status
+	}
+	status := c.server.clients.CloseFile(c.client, c.current.File, id)
+	c.awaitFence(&c.current)
 	c.returnStateID(wire4.InvalidStateID)
 	return status
 }

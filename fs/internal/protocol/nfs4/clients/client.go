@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -44,6 +43,8 @@ type Client struct {
 	lapsed atomic.Bool
 	// revoked counts the delegations that were revoked, and whose stateids the client has yet to free.
 	revoked atomic.Int32
+	// fenceCount is the length of fences, for each WRITE to read without the mutex.
+	fenceCount atomic.Int32
 
 	// recordMu is held across a change to the client's record in the state directory, and comes before mu.
 	// recorded has the lock.Claims of that record, or 0 if there is none for this client ID. While withdrawn
@@ -76,13 +77,9 @@ type Client struct {
 	lastDelegated, nextRecallAny int64
 	recallAnyQueued              bool
 
-	// devices has those of its layouts, past and present. dataServers says when the grants of each data server that has asked
-	// about the client run out, and lostRights has the files of which they have yet to be told. lostWrites says that
-	// one of those had a layout for writing.
-	devices     keyed.Map[*pnfs.Device, *deviceUse]
-	dataServers map[string]time.Time
-	lostRights  []pnfs.File
-	lostWrites  bool
+	// devices has those of its layouts, past and present.
+	devices keyed.Map[*pnfs.Device, *deviceUse]
+	fences  keyed.Map[lock.File, *fence]
 	// notices has the CB_NOTIFY_LOCK calls among the callbacks. callingBack says that a goroutine is sending them.
 	callbacks   []*pendingCallback
 	notices     keyed.Map[callback.LockNotice, bool]

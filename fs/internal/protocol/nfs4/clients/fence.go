@@ -2,8 +2,8 @@ package clients
 
 import (
 	"context"
-	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pnfs"
@@ -38,73 +38,163 @@ func (r *Registry) Authorize(q *pnfs.Query, file lock.File) wire4.Status {
 	if s == nil || s.layout.modes&modes == 0 {
 		return wire4.ErrPNFSNoLayout
 	}
-	if c.dataServers == nil {
-		c.dataServers = map[string]time.Time{}
+	if s.layout.grants == nil {
+		s.layout.grants = grants{}
 	}
-	s.layout.asked, c.dataServers[q.From] = true, time.Now().Add(pnfs.GrantTime)
+	s.layout.grants.add(q.From, grant{time.Now().Add(pnfs.GrantTime), q.Write})
 	return wire4.OK
 }
 
-// noteLostRight leaves a layout's file for FenceDataServers. The caller holds c.mu.
-func (c *Client) noteLostRight(s *state) {
-	if s.layout.asked && !c.removed {
-		c.lostRights = append(c.lostRights, pnfs.File{Export: s.file.Export.FSID(), ID: s.file.ID.Bytes()})
-		c.lostWrites = c.lostWrites || s.layout.modes&wire4.IOReadWrite != 0
-	}
+// A grant is what one data server has been allowed since it was last fenced.
+type grant struct {
+	until time.Time
+	write bool
 }
 
-// FenceDataServers ends the grants for what a client has given up. It calls willBlock first if it must ask any data server.
-// A client may give a layout up because a WRITE hangs, and then write that range again. So after a layout for writing each data
-// server must answer or leave the cluster. Otherwise one is waited for only until its grants have run out.
-func (r *Registry) FenceDataServers(c *Client, willBlock func()) {
-	c.mu.Lock()
-	lost, mayBeWriting, dataServers := c.lostRights, c.lostWrites, c.dataServers
-	if c.lostRights, c.lostWrites = nil, false; len(lost) > 0 {
-		dataServers = maps.Clone(dataServers)
+// grants has them by the names of the data servers.
+type grants map[string]grant
+
+func (g grants) add(dataServer string, next grant) {
+	last := g[dataServer]
+	if last.until.After(next.until) {
+		next.until = last.until
 	}
-	c.mu.Unlock()
-	if len(lost) == 0 {
+	g[dataServer] = grant{next.until, last.write || next.write}
+}
+
+// A fence counts the data servers that have yet to end a client's I/O on one file. The client's mutex guards it.
+type fence struct {
+	pending int
+	done    chan struct{}
+}
+
+// startFence ends the grants that were made under a layout, in the background. A client may give a layout up because a WRITE
+// hangs, and then write that range again. So a data server that may be writing must answer or leave the cluster. Any other is
+// waited for only until its grants have run out. The caller holds the client's mutex.
+func (r *Registry) startFence(s *state) {
+	c, file := s.client, s.file
+	if len(s.layout.grants) == 0 {
 		return
 	}
-	willBlock()
-	f := pnfs.Fence{Client: []byte(c.owner)} // For several files it ends all grants, and is asked again for those that still hold.
-	if len(lost) == 1 {
-		f.File = &lost[0]
+	f := c.fences.Get(file)
+	if f == nil {
+		f = &fence{done: make(chan struct{})}
+		c.fences.Set(file, f)
+		c.fenceCount.Add(1)
 	}
-	var told sync.WaitGroup
-	for name, until := range dataServers {
-		if mayBeWriting {
-			told.Go(func() { r.fence(r.closing, name, f, until) })
-		} else if time.Now().Before(until) {
-			told.Go(func() {
-				ctx, cancel := context.WithDeadline(r.closing, until)
-				defer cancel()
-				r.fence(ctx, name, f, until)
-			})
-		}
+	f.pending += len(s.layout.grants)
+	order := pnfs.Fence{Client: []byte(c.owner), File: &pnfs.File{Export: file.Export.FSID(), ID: file.ID.Bytes()}}
+	for dataServer, g := range s.layout.grants {
+		r.spawn(func() {
+			if !r.fenceOne(dataServer, order, g) {
+				return
+			}
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			if f.pending--; f.pending == 0 {
+				c.fences.Delete(file)
+				c.fenceCount.Add(-1)
+				close(f.done)
+			}
+		})
 	}
-	told.Wait()
+	s.layout.grants = nil
 }
 
-// fenceRemoved returns when no data server has or could start I/O for these clients, however long that takes.
-func (r *Registry) fenceRemoved(removed []*Client) {
+// fenceOne returns true when a data server can do no more harm under a grant, or false if the registry closes first.
+func (r *Registry) fenceOne(dataServer string, order pnfs.Fence, g grant) bool {
+	ctx := r.closing
+	if !g.write {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, g.until)
+		defer cancel()
+	}
+	if ctx.Err() == nil && r.Cluster.Fence(ctx, dataServer, order) {
+		return true
+	}
+	select {
+	case <-time.After(time.Until(g.until)):
+	case <-r.closing.Done():
+	}
+	return r.closing.Err() == nil
+}
+
+// AwaitFence waits until the data servers have ended the I/O that a client has lost the right to, on one file or, if that is
+// nil, on all. It must come before whatever a late WRITE could undo. It calls willBlock before it waits, and gives ErrDelay after
+// pnfs.GrantTime, so that one data server cannot use up a session's slots. By then no such I/O can start.
+func (r *Registry) AwaitFence(c *Client, file *lock.File, willBlock func()) wire4.Status {
+	if c.fenceCount.Load() == 0 {
+		return wire4.OK
+	}
+	fences := c.fencesOf(file)
+	if len(fences) == 0 {
+		return wire4.OK
+	}
+	willBlock()
+	ctx, cancel := context.WithTimeout(r.closing, pnfs.GrantTime)
+	defer cancel()
+	if !awaitAll(ctx, fences) {
+		return wire4.ErrDelay
+	}
+	return wire4.OK
+}
+
+func (c *Client) fencesOf(file *lock.File) (fences []*fence) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for of, f := range c.fences.All() {
+		if file == nil || of == *file {
+			fences = append(fences, f)
+		}
+	}
+	return fences
+}
+
+func awaitAll(ctx context.Context, fences []*fence) bool {
+	for _, f := range fences {
+		select {
+		case <-f.done:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+// fenceRemoved returns true when no data server has or could start a write for these clients, however long that takes. It
+// returns false if the registry closes first.
+func (r *Registry) fenceRemoved(removed []*Client) bool {
 	const atOnce = 256
 	var told sync.WaitGroup
+	var failed atomic.Bool
+	var earlier []*fence
 	room := make(chan struct{}, atOnce)
 	for _, c := range removed {
-		for name, until := range c.dataServers { // Nothing adds to those of a removed client.
+		granted := c.takeGrants()
+		earlier = append(earlier, c.fencesOf(nil)...)
+		for dataServer, g := range granted {
 			room <- struct{}{}
 			told.Go(func() {
-				r.fence(r.closing, name, pnfs.Fence{Client: []byte(c.owner)}, until)
+				if !r.fenceOne(dataServer, pnfs.Fence{Client: []byte(c.owner)}, g) {
+					failed.Store(true)
+				}
 				<-room
 			})
 		}
 	}
 	told.Wait()
+	return !failed.Load() && awaitAll(r.closing, earlier)
 }
 
-func (r *Registry) fence(ctx context.Context, dataServer string, f pnfs.Fence, grantsEnd time.Time) {
-	if !r.Cluster.Fence(ctx, dataServer, f) {
-		time.Sleep(time.Until(grantsEnd))
+func (c *Client) takeGrants() grants {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	all := grants{}
+	for _, s := range c.allLayouts() {
+		for dataServer, g := range s.layout.grants {
+			all.add(dataServer, g)
+		}
+		s.layout.grants = nil
 	}
+	return all
 }

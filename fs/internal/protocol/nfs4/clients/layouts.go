@@ -22,8 +22,8 @@ type layout struct {
 	// deadline revokes a layout that has been recalled, and is nil until then.
 	deadline *lock.Countdown
 	recalled time.Time
-	// asked says that a data server has been told of the layout.
-	asked bool
+	// grants has the data servers that have asked about the layout since its last fence.
+	grants grants
 }
 
 // A deviceUse is a client's knowledge of a device.
@@ -46,10 +46,10 @@ type LayoutRequest struct {
 func layoutKey(file lock.File) ownerKey { return ownerKey{file: file, kind: layoutState} }
 
 // findAnyOn accepts any seqid that a state of the file has had, because a client may have several requests for layouts under
-// way (RFC 8881 section 12.5.5.2.1.4). The caller holds c.mu.
+// way (RFC 8881 section 12.5.5.2.1.4). A layout's is never 0 (section 12.5.3). The caller holds c.mu.
 func (c *Client) findAnyOn(file lock.File, id wire4.StateID) (*state, wire4.Status) {
 	s, status := c.find(wire4.StateID{Other: id.Other})
-	if status == wire4.OK && (s.file != file || id.Seq != 0 && int32(id.Seq-s.id.Seq) > 0) {
+	if status == wire4.OK && (s.file != file || id.Seq == 0 && s.kind == layoutState || id.Seq != 0 && int32(id.Seq-s.id.Seq) > 0) {
 		return nil, wire4.ErrBadStateID
 	}
 	return s, status
@@ -63,13 +63,13 @@ func (c *Client) findLayout(file lock.File, id wire4.StateID) (*state, wire4.Sta
 	return s, status
 }
 
-// accessOf returns the access of all a client's opens of a file.
-func (r *Registry) accessOf(c *Client, file lock.File) (access wire4.Share) {
+// accessOf returns the access of all a client's opens of a file but one, which may be nil.
+func (r *Registry) accessOf(c *Client, file lock.File, except *state) (access wire4.Share) {
 	shard := r.files.lock(file)
 	defer shard.Unlock()
 	if f := shard.find(file); f != nil {
 		for _, open := range f.opens {
-			if open.client == c {
+			if open.client == c && open != except {
 				access |= open.access
 			}
 		}
@@ -93,7 +93,7 @@ func (r *Registry) GetLayout(c *Client, q *LayoutRequest) (wire4.StateID, *pnfs.
 	}
 	switch {
 	case status != wire4.OK:
-	case q.Mode == wire4.IOReadWrite && r.accessOf(c, q.File)&wire4.ShareWrite == 0:
+	case q.Mode == wire4.IOReadWrite && r.accessOf(c, q.File, nil)&wire4.ShareWrite == 0:
 		status = wire4.ErrOpenMode
 	case s != nil && s.layout.deadline != nil && time.Since(s.layout.recalled) < returnTime:
 		status = wire4.ErrRecallConflict
@@ -101,9 +101,11 @@ func (r *Registry) GetLayout(c *Client, q *LayoutRequest) (wire4.StateID, *pnfs.
 		// Linux keeps a layout until it has committed the writes made with it, and may commit only after the writes for which it
 		// now wants another. Only this status has it send those to the metadata server, and yet ask for a layout next time.
 		status = wire4.ErrBadLayout
+	case q.Mode == wire4.IOReadWrite && c.fences.Get(q.File) != nil:
+		status = wire4.ErrLayoutTryLater // A WRITE of the last layout could land on those of this one.
 	case s != nil:
 	case q.Device.IsStale():
-		status = wire4.ErrDelay // Restripe may have passed this client already.
+		status = wire4.ErrLayoutTryLater // Restripe may have passed this client already.
 	default: // It is charged to no budget, since each layout has an open.
 		s = &state{ownerKey: layoutKey(q.File), layout: &layout{handle: q.Handle, device: q.Device}}
 		r.add(c, s)
@@ -146,8 +148,8 @@ func (r *Registry) CheckLayoutCommit(c *Client, file lock.File, id wire4.StateID
 	return wire4.OK
 }
 
-// ReturnLayout is LAYOUTRETURN for one file, and must be followed by FenceDataServers. A client that returns only a part
-// of the file keeps the layout. The stateid is valid if some layout remains.
+// ReturnLayout is LAYOUTRETURN for one file. A client that returns only a part of the file keeps the layout.
+// The stateid is valid if some layout remains.
 func (r *Registry) ReturnLayout(c *Client, file lock.File, id wire4.StateID, mode wire4.IOMode, whole bool) (_ wire4.StateID, remains bool, _ wire4.Status) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -186,7 +188,9 @@ func (c *Client) allLayouts() (all []*state) {
 // dropModes frees the layout if it has no mode left. The caller holds the client's mutex.
 func (r *Registry) dropModes(s *state, modes wire4.IOMode) {
 	c, l := s.client, s.layout
-	c.noteLostRight(s)
+	if l.modes&modes != 0 {
+		r.startFence(s)
+	}
 	if l.modes &^= modes; l.modes != 0 {
 		return
 	}
@@ -201,10 +205,21 @@ func (r *Registry) dropModes(s *state, modes wire4.IOMode) {
 
 // afterOpenShrank ends the client's layout of a file with its last open. The caller holds c.mu, and no shard.
 func (r *Registry) afterOpenShrank(c *Client, file lock.File) {
-	if s := c.byOwner.Get(layoutKey(file)); s != nil && r.accessOf(c, file) == wire4.ShareNone {
+	if s := c.byOwner.Get(layoutKey(file)); s != nil && r.accessOf(c, file, nil) == wire4.ShareNone {
 		r.dropModes(s, wire4.IOAny)
 	} else if s != nil {
-		c.noteLostRight(s)
+		r.startFence(s)
+	}
+}
+
+// PrepareClose takes back the layout of a file whose last open is about to end. AwaitFence can then keep that open, and its
+// locks, until the data servers have stopped.
+func (r *Registry) PrepareClose(c *Client, file lock.File, id wire4.StateID) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	open, status := c.findOn(file, id, openState)
+	if s := c.byOwner.Get(layoutKey(file)); status == wire4.OK && s != nil && r.accessOf(c, file, open) == wire4.ShareNone {
+		r.dropModes(s, wire4.IOAny)
 	}
 }
 
@@ -251,11 +266,10 @@ func (r *Registry) recallLayout(s *state) {
 	c, l := s.client, s.layout
 	revoke := func() {
 		c.mu.Lock()
+		defer c.mu.Unlock()
 		if c.has(s) {
 			r.dropModes(s, wire4.IOAny)
 		}
-		c.mu.Unlock()
-		r.FenceDataServers(c, func() {})
 	}
 	l.recalled, l.deadline = time.Now(), lock.NewCountdown(r.Lease, func() { r.spawn(revoke) })
 	r.layoutRecalls.Add(1)

@@ -41,7 +41,8 @@ func (p *pendingReleases) releaseOne(e *export.Export) bool {
 
 // releaseState frees the state of removed clients, without waiting for any export's storage. It
 // deletes their records first, or after a crash they could reclaim locks that others have held meanwhile.
-// For the same reason data servers are fenced before the locks go.
+// Before that it fences the data servers. If the address moves meanwhile, the records stay, and keep the successor from
+// granting the locks at once.
 func (r *Registry) releaseState(removed ...*Client) {
 	if len(removed) == 0 {
 		return
@@ -52,8 +53,9 @@ func (r *Registry) releaseState(removed ...*Client) {
 			ids[c.owner] = c.ID
 		}
 	}
-	r.logDropError(r.Records.Drop(ids))
-	r.fenceRemoved(removed)
+	if r.fenceRemoved(removed) {
+		r.logDropError(r.Records.Drop(ids))
+	}
 	for _, c := range removed {
 		r.freeAllState(c, r.pendingReleases.add)
 		r.Locks.ReleaseClient(c)

@@ -3,6 +3,7 @@ package pnfs
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nfsrdmad/nfsrdmad/fs"
@@ -10,7 +11,8 @@ import (
 )
 
 // GrantTime is how long a data server trusts a metadata server's answer, counted from when it asked. It is less than the
-// shortest timeout of a cluster, so the grants of a member that has died end before another takes its clients.
+// shortest timeout of a cluster, so the grants of a member that has died end before another takes its clients. After a drain
+// they may outlast the move, but then the grace period keeps the client's locks from others.
 const GrantTime = 2 * time.Second
 
 // An Access is one READ or WRITE at a data server.
@@ -37,10 +39,13 @@ type Grant struct {
 	users int
 	// inUse is held for reading from before the answer is read until the I/O is over, and for writing by Fence.
 	inUse sync.RWMutex
+	// queries counts those that have begun.
+	queries atomic.Uint64
 	// asking guards the rest, and is held across a query.
 	asking sync.Mutex
 	status wire4.Status
-	// until is when an answer of OK runs out. A refusal is never reused, since the client may be about to get a layout.
+	// until is when an answer of OK runs out. A refusal serves only the calls that came before its query, since the client
+	// may be about to get a layout.
 	until time.Time
 }
 
@@ -52,11 +57,13 @@ func (g *Grants) Begin(a Access, willBlock func()) (*Grant, wire4.Status) {
 		willBlock()
 		grant.inUse.RLock()
 	}
+	queriesBefore := grant.queries.Load()
 	if !grant.asking.TryLock() {
 		willBlock()
 		grant.asking.Lock()
 	}
-	if !time.Now().Before(grant.until) {
+	refused := grant.status != wire4.OK && grant.queries.Load() > queriesBefore
+	if !refused && !time.Now().Before(grant.until) {
 		willBlock()
 		grant.ask(a)
 	}
@@ -70,6 +77,7 @@ func (g *Grants) Begin(a Access, willBlock func()) (*Grant, wire4.Status) {
 }
 
 func (grant *Grant) ask(a Access) {
+	grant.queries.Add(1)
 	until := time.Now().Add(GrantTime)
 	ctx, cancel := context.WithDeadline(context.Background(), until)
 	defer cancel()
