@@ -193,11 +193,11 @@ func (s *Server) run(call *rpc.Call, p procedure) rpc.Status {
 	if call.Procedure != p.number {
 		r.resultSent = make(chan struct{})
 	}
-	defer s.noteCall(r.route.Client, r.reclaim)()
+	defer s.noteCall(r)()
 	// Linux sends NLM in the clear and with AUTH_SYS, whatever its mount uses. No data goes either way.
 	var result status
-	var mayAnswer bool
-	if r.vfs.Waiving(vfs.AllChecks, func() { result, mayAnswer = r.run(p) }); !mayAnswer {
+	r.vfs.Waiving(vfs.AllChecks, func() { result = p.run(r) })
+	if r.mustBeSentAgain() {
 		if call.Drop(); call.Peer.Conn != nil {
 			call.Peer.Conn.Abort(net.ErrClosed)
 		}

@@ -30,7 +30,9 @@ type reclaimer struct {
 	unnotified int
 	// running counts its reclaims that have yet to be answered.
 	running int
-	timer   *lock.Countdown
+	// failed says that its last reclaim met a transient failure, so that it will send that again.
+	failed bool
+	timer  *lock.Countdown
 }
 
 func (r *reclaimer) String() string { return r.addr.String() }
@@ -75,21 +77,22 @@ func (s *Server) notifyPrevious() {
 
 // noteCall starts a client's reclaim timer at its first call, and again when each reclaim has ended, which may take long on
 // slow storage. Before that call, a client with nothing to reclaim looks like one that has yet to reconnect.
-func (s *Server) noteCall(client netip.Addr, reclaim bool) (ended func()) {
+func (s *Server) noteCall(call *request) (ended func()) {
 	ended = func() {}
 	if !s.Grace.Active() {
 		return ended
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch r := s.reclaimers[client]; {
+	switch r := s.reclaimers[call.route.Client]; {
 	case r == nil:
-	case reclaim:
+	case call.reclaim:
 		r.running++
 		return func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			r.running--
+			r.failed = call.transient
 			s.restartReclaimTimer(r)
 		}
 	case r.unnotified == 0 && r.timer == nil:
@@ -109,7 +112,7 @@ func (s *Server) restartReclaimTimer(r *reclaimer) {
 		if r.timer != timer || s.ctx.Err() != nil {
 			return
 		}
-		if r.unnotified == 0 && r.running == 0 {
+		if r.unnotified == 0 && r.running == 0 && !r.failed {
 			if s.Locks.Arbiter != nil { // Other members now grant locks, even if this grace period goes on.
 				delete(s.reclaimers, r.addr)
 			}

@@ -90,41 +90,33 @@ func TestGraceOutlastsASlowReclaim(t *testing.T) {
 	})
 }
 
-// A busyBackend has no answer until a time, as when a mount has lost its connection.
-type busyBackend struct {
+type failingBackend struct {
 	fs.Backend
-	until time.Time
+	errno fs.Errno
 }
 
-func (b busyBackend) Access(c *fs.Caller, id fs.ID, attr *fs.Attr) (fs.Permission, fs.Errno) {
-	if time.Now().Before(b.until) {
-		return 0, syscall.EAGAIN
+func (b failingBackend) Access(*fs.Caller, fs.ID, *fs.Attr) (fs.Permission, fs.Errno) {
+	return 0, b.errno
+}
+
+func TestReclaimThatMeetsATransientFailureGetsNoReply(t *testing.T) {
+	for _, errno := range []fs.Errno{syscall.EAGAIN, syscall.EMFILE, syscall.ENOLCK} {
+		bubble(t, func(f *fixture, a, b *client) {
+			a.lock(ok, 0, 10)
+			f.restart()
+			f.calls()
+			f.exports.All()[0].Backend = failingBackend{f.backend, errno}
+			if reply := a.dispatch(Program, Version, procLock, a.lockArgs(0, 10, reclaiming)); reply != nil {
+				f.Errorf("%v: the server replied %x", errno, reply)
+			}
+			b.lock(no, 0, 10, reclaiming)
+			f.exports.All()[0].Backend = f.backend
+			time.Sleep(gracePeriod / 2)
+			a.lock(ok, 0, 10, reclaiming)
+			time.Sleep(reclaimPause + time.Second)
+			b.lock(no, 0, 1)
+		})
 	}
-	return b.Backend.Access(c, id, attr)
-}
-
-func TestReclaimOutlastsATransientFailure(t *testing.T) {
-	bubble(t, func(f *fixture, a, b *client) {
-		a.lock(ok, 0, 10)
-		f.restart()
-		f.calls()
-		f.exports.All()[0].Backend = busyBackend{f.backend, time.Now().Add(20 * time.Second)}
-		a.lock(ok, 0, 10, reclaiming)
-		time.Sleep(reclaimPause + time.Second)
-		b.lock(no, 0, 1)
-	})
-}
-
-func TestReclaimThatCannotWaitGetsNoReply(t *testing.T) {
-	bubble(t, func(f *fixture, a, _ *client) {
-		a.lock(ok, 0, 10)
-		f.restart()
-		f.exports.All()[0].Backend = busyBackend{f.backend, time.Now().Add(time.Hour)}
-		time.AfterFunc(time.Second, f.Stop)
-		if reply := a.dispatch(Program, Version, procLock, a.lockArgs(0, 10, reclaiming)); reply != nil {
-			f.Errorf("a server that stopped replied %x", reply)
-		}
-	})
 }
 
 func TestClientThatMissesGraceLosesItsClaim(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/portmap"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/deleg"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/lock"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/support/transient"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/vfs"
 	"github.com/nfsrdmad/nfsrdmad/rpc"
 )
@@ -112,6 +113,8 @@ func (r *request) statusOf(err error) status {
 	if errno, ok := err.(fs.Errno); ok {
 		err = r.vfs.ForClient(errno)
 	}
+	errno, _ := errors.AsType[fs.Errno](err)
+	r.transient = transient.Is(errno) || err == lock.ErrGrace
 	r.conflict = lock.AsConflict(err)
 	if r.conflict != nil {
 		return denied
@@ -122,7 +125,6 @@ func (r *request) statusOf(err error) status {
 	case errors.Is(err, syscall.ESTALE), errors.Is(err, syscall.EBADF):
 		return staleHandle
 	case errors.Is(err, syscall.EAGAIN), err == lock.ErrGrace:
-		r.transient = true
 		return deniedGrace // the only status after which a client asks again by itself
 	case errors.Is(err, syscall.EROFS):
 		return readOnly
@@ -187,25 +189,24 @@ func (r *request) lock() status {
 	return result
 }
 
+// take waits by itself if a reclaim meets a lock from outside, which may be its own on a member that has died.
 func (r *request) take() error {
-	if r.reclaim {
-		return r.server.Locks.Reclaim(&r.vfs.Caller, r.lockReq)
+	s := r.server
+	if !r.reclaim {
+		return s.Locks.Lock(&r.vfs.Caller, r.lockReq)
 	}
-	return r.server.Locks.Lock(&r.vfs.Caller, r.lockReq)
+	for {
+		err := s.Locks.Reclaim(&r.vfs.Caller, r.lockReq)
+		if err != lock.ErrGrace || !pause(s.ctx, reclaimRetry) || !s.Grace.Active() {
+			return err
+		}
+	}
 }
 
-// run waits by itself if a reclaim must be tried again, since Linux gives one up at any failure. It reports false if it
-// cannot wait. The call must then go unanswered, so that the client sends it again.
-func (r *request) run(p procedure) (result status, mayAnswer bool) {
-	for {
-		r.transient = false
-		if result = p.run(r); !r.reclaim || !r.transient {
-			return result, true
-		}
-		if r.call.Refused || !pause(r.server.ctx, reclaimRetry) {
-			return result, false
-		}
-	}
+// mustBeSentAgain reports whether the call is a reclaim that could yet succeed. Such a call gets no reply, since Linux
+// gives a reclaim up at any status, but sends an unanswered one again.
+func (r *request) mustBeSentAgain() bool {
+	return r.reclaim && r.transient && r.server.Grace.Active() && r.server.mayReclaim(r.route.Client)
 }
 
 func (r *request) wait(h *host) status {
