@@ -22,11 +22,12 @@ func (c *compound) checkIO(p *filehandle, id wire4.StateID, need wire4.Share) wi
 	if p.node != nil {
 		return wire4.ErrIsDir
 	}
+	if need == wire4.ShareWrite && c.awaitFence(p) != wire4.OK {
+		return wire4.ErrDelay
+	}
 	status := c.server.clients.CheckIO(c.client, p.File, p.resolveLatest(id), need)
 	if status == wire4.OK && need == wire4.ShareRead {
 		return c.status(c.vfs.PrepareRead(p.ID))
-	} else if status == wire4.OK {
-		return c.awaitFence(p)
 	}
 	return status
 }

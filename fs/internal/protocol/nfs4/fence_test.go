@@ -152,14 +152,20 @@ func TestNothingOvertakesAHungWrite(t *testing.T) {
 	}
 }
 
-func TestExpiredClientKeepsItsRecordUntilItIsFenced(t *testing.T) {
+func TestRemovedClientKeepsItsRecordUntilItIsFenced(t *testing.T) {
 	for name, tc := range map[string]struct {
-		answers bool
-		records int
-	}{"the data server answers": {true, 0}, "the address moves first": {false, 1}} {
+		evicted, answers bool
+		records          int
+	}{
+		"expired, and the data server answers": {false, true, 0}, "expired, and the address moves first": {false, false, 1},
+		"evicted, and the data server answers": {true, true, 0}, "evicted, and the address moves first": {true, false, 1},
+	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				h := newHungWrite(t)
+				if registry := h.mds.server.clients; tc.evicted {
+					go func() { same(t, "the eviction succeeds", registry.Evict("a") == nil, tc.answers) }()
+				}
 				if pass(2 * Lease); tc.answers {
 					close(h.hung)
 					synctest.Wait()

@@ -2,11 +2,13 @@ package nfs4
 
 import (
 	"math"
+	"time"
 
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/exports/export"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/args"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/clients"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/pnfs"
+	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/lock"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire/wire4"
 	"github.com/nfsrdmad/nfsrdmad/xdr"
 )
@@ -163,8 +165,8 @@ func (c *compound) layoutReturn(op *args.Op) wire4.Status {
 	case op.Claim == wire4.LayoutsOfFile:
 		whole := op.Offset == 0 && op.Length >= math.MaxInt64
 		id, remains, status = c.server.clients.ReturnLayout(c.client, c.current.File, c.current.resolve(op.StateID), mode, whole)
-		c.current.hasStateID = false
-		c.awaitFence(&c.current)
+		c.current.hasStateID = false // RFC 8881 section 18.44.3 says so.
+		c.letFencesEnd(&c.current.File)
 	case op.Claim == wire4.LayoutsOfAll:
 		c.returnLayouts(nil, mode)
 	case c.current.Export != nil:
@@ -178,16 +180,34 @@ func (c *compound) layoutReturn(op *args.Op) wire4.Status {
 
 func (c *compound) returnLayouts(in *export.Export, mode wire4.IOMode) {
 	c.server.clients.ReturnLayouts(c.client, in, mode)
-	c.server.clients.AwaitFence(c.client, nil, c.call.WillBlock)
+	c.letFencesEnd(nil)
 }
 
-// awaitFence comes before each operation that changes a file's data or could give up a lock on it. It also follows each that takes a
-// right away, so that the reply finds the data servers told. There its status is ignored, since the change has been made.
+// awaitFence comes before each operation that changes a file's data or could give up a lock on it, since a late WRITE at a data
+// server could undo that. It gives ErrDelay after a while, so that one data server cannot keep a session's slots.
 func (c *compound) awaitFence(p *filehandle) wire4.Status {
-	if c.server.member == nil {
-		return wire4.OK
+	for _, done := range c.client.Fences(&p.File) {
+		if !c.call.Await(done, pnfs.GrantTime) {
+			return wire4.ErrDelay
+		}
 	}
-	return c.server.clients.AwaitFence(c.client, &p.File, c.call.WillBlock)
+	return wire4.OK
+}
+
+// letFencesEnd follows each operation that takes a right away. When it returns, no data server starts I/O under that right. It
+// keeps its worker, since the change has been made and the COMPOUND must be able to go on.
+func (c *compound) letFencesEnd(file *lock.File) {
+	var grantsEnd time.Time
+	for _, done := range c.client.Fences(file) {
+		if grantsEnd.IsZero() {
+			c.call.WillBlock()
+			grantsEnd = time.Now().Add(pnfs.GrantTime)
+		}
+		select {
+		case <-done:
+		case <-time.After(time.Until(grantsEnd)):
+		}
+	}
 }
 
 // beginIO is checkIO for a READ or WRITE of the current file, which may come with another member's stateid. The seqid

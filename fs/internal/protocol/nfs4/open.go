@@ -304,7 +304,7 @@ func (c *compound) openDowngrade(op *args.Op) wire4.Status {
 	}
 	access := c.shareAccess(op)
 	id, status := c.server.clients.OpenDowngrade(c.client, c.current.File, c.current.resolve(op.StateID), access, wire4.Share(op.Deny))
-	c.awaitFence(&c.current)
+	c.letFencesEnd(&c.current.File)
 	c.returnStateID(id)
 	return status
 }
@@ -318,7 +318,7 @@ func (c *compound) close(op *args.Op) wire4.Status {
 		return status
 	}
 	status := c.server.clients.CloseFile(c.client, c.current.File, id)
-	c.awaitFence(&c.current)
+	c.letFencesEnd(&c.current.File)
 	c.returnStateID(wire4.InvalidStateID)
 	return status
 }

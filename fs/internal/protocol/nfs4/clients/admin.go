@@ -157,12 +157,14 @@ func Holder(owner lock.Owner) (clientID uint64, name string, ours bool) {
 	return c.ID, string(owner.ID.(lockOwner)), true
 }
 
+var errStopping = errors.New("the server is stopping")
+
 // Evict ends an owner's client as the end of its lease would, and takes away its right to reclaim.
-// It waits for the state directory, but for no export. If the client's record cannot be removed,
+// It waits for the state directory and the data servers, but for no export. If the client's record cannot be removed,
 // Evict says so, and ends the client all the same.
 func (r *Registry) Evict(owner string) (err error) {
 	if r.closing.Err() != nil {
-		return errors.New("the server is stopping")
+		return errStopping
 	}
 	if r.Records.Previous[owner] != 0 {
 		r.evicted.Store(owner, nil)
@@ -175,9 +177,7 @@ func (r *Registry) Evict(owner string) (err error) {
 	}
 	r.mu.Unlock()
 	if c != nil {
-		// releaseState would only log a failure to drop the record.
-		err = errors.Join(err, r.Records.Drop(map[string]uint64{owner: c.ID}))
-		r.releaseState(c)
+		err = errors.Join(err, r.endState(c))
 	}
 	r.Grace.ReclaimComplete(previousClient(owner))
 	if err != nil {

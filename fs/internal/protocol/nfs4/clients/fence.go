@@ -119,46 +119,20 @@ func (r *Registry) fenceOne(dataServer string, order pnfs.Fence, g grant) bool {
 	return r.closing.Err() == nil
 }
 
-// AwaitFence waits until the data servers have ended the I/O that a client has lost the right to, on one file or, if that is
-// nil, on all. It must come before whatever a late WRITE could undo. It calls willBlock before it waits, and gives ErrDelay after
-// pnfs.GrantTime, so that one data server cannot use up a session's slots. By then no such I/O can start.
-func (r *Registry) AwaitFence(c *Client, file *lock.File, willBlock func()) wire4.Status {
+// Fences returns a channel for each fence that is under way on one of the client's files or, if that is nil, on any. It is closed when
+// the data servers have ended the I/O that the client has lost the right to.
+func (c *Client) Fences(file *lock.File) (done []<-chan struct{}) {
 	if c.fenceCount.Load() == 0 {
-		return wire4.OK
+		return nil
 	}
-	fences := c.fencesOf(file)
-	if len(fences) == 0 {
-		return wire4.OK
-	}
-	willBlock()
-	ctx, cancel := context.WithTimeout(r.closing, pnfs.GrantTime)
-	defer cancel()
-	if !awaitAll(ctx, fences) {
-		return wire4.ErrDelay
-	}
-	return wire4.OK
-}
-
-func (c *Client) fencesOf(file *lock.File) (fences []*fence) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	for of, f := range c.fences.All() {
 		if file == nil || of == *file {
-			fences = append(fences, f)
+			done = append(done, f.done)
 		}
 	}
-	return fences
-}
-
-func awaitAll(ctx context.Context, fences []*fence) bool {
-	for _, f := range fences {
-		select {
-		case <-f.done:
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
+	return done
 }
 
 // fenceRemoved returns true when no data server has or could start a write for these clients, however long that takes. It
@@ -167,11 +141,11 @@ func (r *Registry) fenceRemoved(removed []*Client) bool {
 	const atOnce = 256
 	var told sync.WaitGroup
 	var failed atomic.Bool
-	var earlier []*fence
+	var earlier []<-chan struct{}
 	room := make(chan struct{}, atOnce)
 	for _, c := range removed {
 		granted := c.takeGrants()
-		earlier = append(earlier, c.fencesOf(nil)...)
+		earlier = append(earlier, c.Fences(nil)...)
 		for dataServer, g := range granted {
 			room <- struct{}{}
 			told.Go(func() {
@@ -183,7 +157,14 @@ func (r *Registry) fenceRemoved(removed []*Client) bool {
 		}
 	}
 	told.Wait()
-	return !failed.Load() && awaitAll(r.closing, earlier)
+	for _, done := range earlier {
+		select {
+		case <-done:
+		case <-r.closing.Done():
+			return false
+		}
+	}
+	return !failed.Load()
 }
 
 func (c *Client) takeGrants() grants {

@@ -212,8 +212,8 @@ func (r *Registry) afterOpenShrank(c *Client, file lock.File) {
 	}
 }
 
-// PrepareClose takes back the layout of a file whose last open is about to end. AwaitFence can then keep that open, and its
-// locks, until the data servers have stopped.
+// PrepareClose takes back the layout of a file whose last open is about to end. The caller can then keep that open, and its
+// locks, until the fence is over.
 func (r *Registry) PrepareClose(c *Client, file lock.File, id wire4.StateID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

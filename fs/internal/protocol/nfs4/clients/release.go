@@ -39,13 +39,20 @@ func (p *pendingReleases) releaseOne(e *export.Export) bool {
 	return len(pending) > 0
 }
 
-// releaseState frees the state of removed clients, without waiting for any export's storage. It
+// releaseState is endState for a caller that has nobody to report a failure to.
+func (r *Registry) releaseState(removed ...*Client) {
+	if err := r.endState(removed...); err != errStopping {
+		r.logDropError(err)
+	}
+}
+
+// endState frees the state of removed clients, without waiting for any export's storage. It
 // deletes their records first, or after a crash they could reclaim locks that others have held meanwhile.
 // Before that it fences the data servers. If the address moves meanwhile, the records stay, and keep the successor from
-// granting the locks at once.
-func (r *Registry) releaseState(removed ...*Client) {
+// granting the locks at once. The error says why they stay.
+func (r *Registry) endState(removed ...*Client) error {
 	if len(removed) == 0 {
-		return
+		return nil
 	}
 	ids := map[string]uint64{}
 	for _, c := range removed {
@@ -53,14 +60,16 @@ func (r *Registry) releaseState(removed ...*Client) {
 			ids[c.owner] = c.ID
 		}
 	}
+	err := errStopping
 	if r.fenceRemoved(removed) {
-		r.logDropError(r.Records.Drop(ids))
+		err = r.Records.Drop(ids)
 	}
 	for _, c := range removed {
 		r.freeAllState(c, r.pendingReleases.add)
 		r.Locks.ReleaseClient(c)
 		close(c.released)
 	}
+	return err
 }
 
 // freeAllState frees a removed client's stateids, and passes each open's and delegation's release to releaseLater.
