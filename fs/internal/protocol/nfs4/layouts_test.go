@@ -8,6 +8,7 @@ import (
 	"math"
 	"net/netip"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -189,6 +190,21 @@ func TestWhatAClusterLeavesOut(t *testing.T) {
 	single := newFixture(t, calltest.Export(t, "/", memory(t), striped)).client("a")
 	f = single.open("f", readWrite, denyNone)
 	single.do(v4.NFS4ERR_NOTSUPP, f.put, layoutGet(f.id, v4.LAYOUTIOMODE4_READ))
+}
+
+// An evictedMount refuses locks as ceph-fuse does once CephFS has evicted it.
+type evictedMount struct{ fs.Backend }
+
+func (evictedMount) CephClient() (uint64, error) { return 0, syscall.ESHUTDOWN }
+
+func (evictedMount) OpenLocks(*fs.Caller, fs.ID) (fs.LockOwner, fs.Errno) { return nil, syscall.ESTALE }
+
+func TestLockOnAnEvictedMountIsPutOff(t *testing.T) {
+	p := newPair(t, evictedMount{memory(t)}, striped)
+	p.mds.table.Shared = true
+	c := p.mds.client("a")
+	f := c.open("f", readWrite, denyNone)
+	c.do(v4.NFS4ERR_DELAY, f.put, lockRange(f.id, "locker", v4.WRITE_LT, 0, 10))
 }
 
 func latest(id v4.Stateid4) v4.Stateid4 { return v4.Stateid4{Other: id.Other} }

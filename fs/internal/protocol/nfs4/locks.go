@@ -18,7 +18,7 @@ const lengthToEOF = math.MaxUint64
 func (c *compound) lockRequest(op *args.Op) (*clients.LockRequest, wire4.Status) {
 	l := &clients.LockRequest{
 		Caller: c.caller(), File: c.current.File, StateID: c.current.resolveLatest(op.StateID),
-		NewOwner: op.NewOwner, Owner: op.Owner, Reclaim: op.Reclaim,
+		NewOwner: op.NewOwner, Owner: op.Owner, Reclaim: op.Reclaim, StatusOf: c.status,
 		Lock: fs.Lock{Kind: fs.ReadLock, First: op.Offset, Last: op.Offset + op.Length - 1},
 	}
 	if op.Kind == wire4.LockWrite || op.Kind == wire4.LockWriteWait {

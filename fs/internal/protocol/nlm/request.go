@@ -110,10 +110,11 @@ func useIf(excludesReaders bool) deleg.Use {
 }
 
 func (r *request) statusOf(err error) status {
-	if errno, ok := err.(fs.Errno); ok {
-		err = r.vfs.ForClient(errno)
+	errno, isErrno := errors.AsType[fs.Errno](err)
+	if isErrno {
+		errno = r.vfs.ForClient(errno)
+		err = errno
 	}
-	errno, _ := errors.AsType[fs.Errno](err)
 	r.transient = transient.Is(errno) || err == lock.ErrGrace
 	r.conflict = lock.AsConflict(err)
 	if r.conflict != nil {

@@ -9,7 +9,6 @@ import (
 	"github.com/nfsrdmad/nfsrdmad/fs"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/protocol/nfs4/callback"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/state/lock"
-	"github.com/nfsrdmad/nfsrdmad/fs/internal/support/transient"
 	"github.com/nfsrdmad/nfsrdmad/fs/internal/wire/wire4"
 )
 
@@ -38,6 +37,8 @@ type LockRequest struct {
 	Reclaim  bool
 	// Handle is the filehandle for CB_NOTIFY_LOCK. It is set only for a blocking lock.
 	Handle []byte
+	// StatusOf translates a backend's failure, as for any other operation.
+	StatusOf func(fs.Errno) wire4.Status
 
 	// Denied is filled in when the status is ErrDenied.
 	Denied Denied
@@ -56,7 +57,7 @@ func (r *Registry) Lock(c *Client, l *LockRequest) (wire4.StateID, wire4.Status)
 	if l.Reclaim {
 		take = r.Locks.Reclaim
 	}
-	status = r.statusOf(c, take(l.Caller, request), &l.Denied)
+	status = r.statusOf(c, l, take(l.Caller, request))
 	switch {
 	case status == wire4.ErrGrace && l.Reclaim:
 		status = wire4.ErrDelay
@@ -140,7 +141,7 @@ func (r *Registry) findLockState(c *Client, l *LockRequest) (s *state, isNew boo
 // TestLock says whether l.Owner could have the lock, for a client that has passed CheckReclaims.
 func (r *Registry) TestLock(c *Client, l *LockRequest) wire4.Status {
 	request := lock.Request{File: l.File, Owner: c.asOwner(lockOwner(l.Owner)), Lock: l.Lock}
-	return r.statusOf(c, r.Locks.Test(l.Caller, request), &l.Denied)
+	return r.statusOf(c, l, r.Locks.Test(l.Caller, request))
 }
 
 // Unlock is LOCKU.
@@ -151,7 +152,7 @@ func (r *Registry) Unlock(c *Client, l *LockRequest) (wire4.StateID, wire4.Statu
 	s, status := c.findOn(l.File, l.StateID, lockState)
 	c.mu.RUnlock()
 	if status == wire4.OK {
-		status = r.statusOf(c, r.Locks.Unlock(lock.Request{File: l.File, Owner: c.asOwner(s.lockOwner), Lock: l.Lock}), &l.Denied)
+		status = r.statusOf(c, l, r.Locks.Unlock(lock.Request{File: l.File, Owner: c.asOwner(s.lockOwner), Lock: l.Lock}))
 	}
 	if status != wire4.OK {
 		return wire4.StateID{}, status
@@ -165,7 +166,7 @@ func (r *Registry) Unlock(c *Client, l *LockRequest) (wire4.StateID, wire4.Statu
 
 // statusOf translates the lock table's error. A limit becomes ErrDelay, since NFSv4.1 has no
 // NFS4ERR_RESOURCE.
-func (r *Registry) statusOf(c *Client, err error, denial *Denied) wire4.Status {
+func (r *Registry) statusOf(c *Client, l *LockRequest, err error) wire4.Status {
 	if err == nil {
 		return wire4.OK
 	}
@@ -173,17 +174,14 @@ func (r *Registry) statusOf(c *Client, err error, denial *Denied) wire4.Status {
 		return wire4.ErrGrace
 	}
 	if conflict := lock.AsConflict(err); conflict != nil {
-		*denial = Denied{Lock: conflict.Lock}
+		l.Denied = Denied{Lock: conflict.Lock}
 		if holder, ours := conflict.Owner.Client.(*Client); ours {
-			denial.ClientID, denial.Owner = holder.ID, string(conflict.Owner.ID.(lockOwner))
+			l.Denied.ClientID, l.Denied.Owner = holder.ID, string(conflict.Owner.ID.(lockOwner))
 		}
 		return wire4.ErrDenied
 	}
 	if errno, ok := errors.AsType[fs.Errno](err); ok {
-		if r.Cluster != nil && transient.IsDisconnected(errno) {
-			return wire4.ErrDelay
-		}
-		return wire4.StatusOf(errno)
+		return l.StatusOf(errno)
 	}
 	r.logf(logrus.WarnLevel, c, "put off a lock: %v", err)
 	return r.noteShortage(wire4.ErrDelay)
