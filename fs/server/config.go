@@ -40,7 +40,7 @@ type Config struct {
 	// and the clients' records are then in etcd, Host must be empty, and there are no delegations or deny modes.
 	Cluster membership.Member
 	Limits  Limits
-	// LeaseTime is how long a silent NFSv4 client is sure to keep its opens and locks; 0 means 90 s.
+	// LeaseTime is how long a silent NFSv4 client is sure to keep its opens and locks; 0 means 90 s, or 30 s in a cluster.
 	// GraceTime is how long a restarted server waits for clients to start reclaiming them; 0 means
 	// 90 s, or LeaseTime if that is longer. Both are whole seconds, from 10 to 3600. If the last
 	// run had a longer lease than this one, its NFSv4 clients get at least that long.

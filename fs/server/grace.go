@@ -15,6 +15,9 @@ import (
 const (
 	// A lease and a grace period have the same bounds as in Linux's server.
 	minPeriod, maxPeriod = 10 * time.Second, time.Hour
+	// clusterLease is the default in a cluster. A Linux client that is idle, or is waiting for a reply from a host that has crashed,
+	// notices a failover only when it renews its lease, after two thirds of that.
+	clusterLease = 30 * time.Second
 	// maxNamesLogged bounds the clients that one line of the log names.
 	maxNamesLogged = 20
 )
@@ -24,6 +27,9 @@ type periods struct{ lease, grace time.Duration }
 
 func checkPeriods(config Config) (p periods, err error) {
 	p.lease = cmp.Or(config.LeaseTime, nfs4.Lease)
+	if config.Cluster != nil {
+		p.lease = cmp.Or(config.LeaseTime, clusterLease)
+	}
 	p.grace = cmp.Or(config.GraceTime, max(p.lease, nfs4.Lease))
 	check := func(field, name string, d time.Duration) error {
 		if d < minPeriod || d > maxPeriod || d%time.Second != 0 {

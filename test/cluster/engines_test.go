@@ -45,7 +45,7 @@ func TestMountsThatWouldServeStaleData(t *testing.T) {
 	t.Run("ceph", func(t *testing.T) {
 		l := lab.Start(t, lab.Options{Engine: "ceph", NoMembers: true})
 		l.Run(t, "mkdir $work/cached; mount_fuse 3 $work/cached ceph-fuse -f")
-		wantRefusal(t, l, inLab+"$work/cached", "--fuse_disable_pagecache=true")
+		wantRefusal(t, l, inLab+"$work/cached", "--fuse_disable_pagecache=true --client_readahead_min=0")
 		if left := l.Run(t, "on 3 ls -A $work/cached"); left != "" {
 			t.Errorf("the check left %s", left)
 		}

@@ -25,6 +25,9 @@ func TestLinuxFailovers(t *testing.T) {
 		{"ceph", guest.Rxe, v4, "kill_member"},
 		{"ceph", guest.Siw, v4, "crash_host"},
 		{"gluster", guest.Rxe, v4, "crash_host"},
+		{"ceph", guest.Rxe, v4, "crash_in_call"},
+		{"gluster", guest.Siw, v4, "crash_in_call"},
+		{"ceph", guest.Siw, v3 + ",timeo=200", "crash_in_call"},
 		{"ceph", guest.Siw, v3, "kill_member"},
 		{"gluster", guest.Siw, v3, "kill_member"},
 	} {

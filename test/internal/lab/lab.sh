@@ -73,7 +73,8 @@ start_ceph() {
   ceph-mds -i standby
 }
 
-mount_ceph() { mount_fuse "$1" "${2:-$work/export}" ceph-fuse -f --fuse_disable_pagecache=true; }
+# docs/cluster.md gives the reason for each option.
+mount_ceph() { mount_fuse "$1" "${2:-$work/export}" ceph-fuse -f --fuse_disable_pagecache=true --client_readahead_min=0; }
 
 start_gluster() {
   need glusterd glusterfs-server
@@ -161,6 +162,13 @@ cut_host() { ip link set "front$1" nomaster && ip link set "back$1" nomaster; }
 crash_host() {
   cut_host "$1"
   kill -KILL "${servers[$1]}" ${mounts[$1]:+"${mounts[$1]}"}
+}
+
+# crash_in_call N crashes a host that has received a call, and has yet to answer it. The client then has nothing to send again.
+crash_in_call() {
+  kill -STOP "${mounts[$1]}"
+  sleep 0.5
+  crash_host "$1"
 }
 
 # heal N undoes any of the faults. If the member has ended or its mount is broken, it mounts and starts it again.

@@ -296,7 +296,7 @@ func (f *operationFlags) add(flags *pflag.FlagSet) {
 	flags.Var(&f.payloadMemory, "payload-memory", "the most memory for data on its way; past it, calls wait (default 1/16 of memory)")
 	flags.IntVar(&f.limits.OpenFiles, "max-open-files", 0, "cache at most `N` descriptors for each export, within its share of ulimit -n (default 12288)")
 	flags.DurationVar(&f.limits.StallTimeout, "stall-timeout", 0, "disconnect a client that sits on a transfer for `TIME` (default 30s)")
-	flags.Var(&f.lease, "lease-time", "let a silent NFSv4 client keep its opens and locks for `TIME`, from 10s to 1h (default 90s)")
+	flags.Var(&f.lease, "lease-time", "let a silent NFSv4 client keep its opens and locks for `TIME`, from 10s to 1h (default 90s, or 30s in a cluster)")
 	flags.Var(&f.grace, "grace-time", "after a restart, wait at most `TIME` for clients to reclaim, from 10s to 1h (default 90s, or a longer lease)")
 }
 

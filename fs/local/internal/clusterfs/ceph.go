@@ -43,7 +43,8 @@ func (m *Mount) checkCephFUSE() error {
 		return fmt.Errorf("test the options of ceph-fuse: %w", err)
 	}
 	unix.Munmap(page)
-	return errors.New("this mount would serve stale data from the page cache; give ceph-fuse the option --fuse_disable_pagecache=true")
+	// The second option cannot be tested. Without it, ceph-fuse can hang in a read while another member writes to the file.
+	return errors.New("this mount would serve stale data from the page cache; give ceph-fuse the options --fuse_disable_pagecache=true --client_readahead_min=0")
 }
 
 // openAnyFile opens a regular file near the top of the export, or else one that it makes and removes.
