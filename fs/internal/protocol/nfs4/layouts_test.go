@@ -201,9 +201,9 @@ func (evictedMount) OpenLocks(*fs.Caller, fs.ID) (fs.LockOwner, fs.Errno) { retu
 
 func TestLockOnAnEvictedMountIsPutOff(t *testing.T) {
 	p := newPair(t, evictedMount{memory(t)}, striped)
-	p.mds.table.Shared = true
 	c := p.mds.client("a")
 	f := c.open("f", readWrite, denyNone)
+	p.mds.table.Shared = true
 	c.do(v4.NFS4ERR_DELAY, f.put, lockRange(f.id, "locker", v4.WRITE_LT, 0, 10))
 }
 
