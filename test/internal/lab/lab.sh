@@ -263,4 +263,5 @@ if [[ -t 0 ]]; then
   lab_help
   PS1='lab# '
 fi
-set +eu
+# With pipefail, a pipeline that ends in grep -q could fail because it had found a match.
+set +euo pipefail
