@@ -144,7 +144,7 @@ func (r *Registry) fenceRemoved(removed []*Client) bool {
 	var earlier []<-chan struct{}
 	room := make(chan struct{}, atOnce)
 	for _, c := range removed {
-		granted := c.takeGrants()
+		granted := c.takeGrants() // No fence can start after this, so the next line misses none.
 		earlier = append(earlier, c.Fences(nil)...)
 		for dataServer, g := range granted {
 			room <- struct{}{}
