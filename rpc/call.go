@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"net"
 	"unsafe"
 
 	"github.com/nfsrdmad/nfsrdmad/xdr"
@@ -77,9 +78,14 @@ type Call struct {
 	dropped   bool
 }
 
-// Drop keeps the call from being answered, whatever its procedure returns. The procedure must also end the connection, if there is one,
-// with Peer.Conn. The client then sends the call again on a new one.
-func (c *Call) Drop() { c.dropped, c.Refused = true, true }
+// Drop keeps the call from being answered, whatever its procedure returns, and ends its connection if it has one. The client
+// then sends the call again on a new one.
+func (c *Call) Drop() {
+	c.dropped, c.Refused = true, true
+	if c.Peer.Conn != nil {
+		c.Peer.Conn.Abort(net.ErrClosed)
+	}
+}
 
 // Dropped tells a transport that the call has no reply because of Drop.
 func (c *Call) Dropped() bool { return c.dropped }

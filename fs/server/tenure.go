@@ -137,9 +137,7 @@ func (m *member) run(call *rpc.Call, pick func(*tenure) *rpc.Program) rpc.Status
 			<-t.ended // To end the connection now would lose the replies of its other calls.
 		}
 	}
-	if call.Drop(); call.Peer.Conn != nil {
-		call.Peer.Conn.Abort(net.ErrClosed)
-	}
+	call.Drop()
 	return rpc.SystemError
 }
 

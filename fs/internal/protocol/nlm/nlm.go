@@ -13,7 +13,6 @@ package nlm
 import (
 	"cmp"
 	"context"
-	"net"
 	"net/netip"
 	"sync"
 
@@ -198,9 +197,7 @@ func (s *Server) run(call *rpc.Call, p procedure) rpc.Status {
 	var result status
 	r.vfs.Waiving(vfs.AllChecks, func() { result = p.run(r) })
 	if r.mustBeSentAgain() {
-		if call.Drop(); call.Peer.Conn != nil {
-			call.Peer.Conn.Abort(net.ErrClosed)
-		}
+		call.Drop()
 		return rpc.SystemError
 	}
 	call.Failed = result != granted && result != blocked
